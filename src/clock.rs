@@ -1,0 +1,32 @@
+//! The clock that deadlines are counted on.
+
+use std::ops::Add;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Time since this machine booted. It never steps, it is the same in every process, and unlike
+/// `std::time::Instant` it goes on while the machine is suspended, as a lease's expiry does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment(pub Duration);
+
+impl Moment {
+    pub fn now() -> Self {
+        // Asked of the kernel, not of libc, where a preloaded library may shift it per process.
+        Self(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
+    }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span))
+    }
+}

@@ -1,0 +1,207 @@
+//! Makes a [`Store`] of a driver that blocks, and that may block for ever.
+//!
+//! Each connection lives on a thread of its own. A call that gets no answer in time is repeated
+//! on a new connection while the old one goes on waiting, and the first answer wins. So a dead
+//! connection costs little time, and a slow server is not mistaken for a dead one.
+
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::oneshot;
+
+use super::backend::{Access, Opener};
+use super::{
+    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
+};
+
+/// A holder that sat out an outage of half its TTL has a twelfth left to get through.
+const TRIES_PER_TTL: u32 = 20;
+const MAX_TRIES_AT_ONCE: usize = 16;
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
+/// One connection. The methods are those of [`Store`]. After an error it is dropped.
+pub trait Driver {
+    fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot>;
+    fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit>;
+    fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal>;
+    fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
+    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
+    fn inspect(&mut self) -> Result<Vec<Finding>>;
+
+    /// Calls `ring` once it is listening, and again whenever a commit wakes the lease, until
+    /// `ring` returns false. A commit that wakes a lease and also ends it still rings.
+    fn listen(&mut self, _key: &str, _lease: LeaseId, _ring: &dyn Fn() -> bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A server, and how to reach it.
+pub trait Server: Send + Sync + 'static {
+    type Driver: Driver;
+
+    /// Whether [`Driver::listen`] works.
+    const LISTENS: bool = false;
+
+    /// Hang up after this long without a call, where connections are scarce.
+    const IDLE_LIMIT: Option<Duration> = None;
+
+    /// `attempt` counts the connections made so far. A server with several addresses starts at
+    /// a different one each time, since the last may be hanging.
+    fn connect(&self, attempt: usize) -> Result<Self::Driver>;
+}
+
+pub fn opener<S: Server>(server: S, access: &Access) -> Opener {
+    let (server, patience) = (Arc::new(server), access.patience);
+    Rc::new(move || {
+        Box::new(Threaded { server: server.clone(), patience, attempts: 0, idle: None, watch: None })
+    })
+}
+
+struct Threaded<S: Server> {
+    server: Arc<S>,
+    patience: Duration,
+    attempts: usize,
+    /// The connection that answered last.
+    idle: Option<Connection<S::Driver>>,
+    /// The listening thread ends when it finds this gone.
+    watch: Option<Arc<()>>,
+}
+
+/// Given the driver, or the reason why there is none. Returns whether the driver is still good.
+type Call<D> = Box<dyn FnOnce(Result<&mut D>) -> bool + Send>;
+
+type Connection<D> = mpsc::Sender<Call<D>>;
+
+impl<S: Server> Threaded<S> {
+    async fn call<T: Send + 'static>(
+        &mut self,
+        work: impl Fn(&mut S::Driver) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let work = Arc::new(work);
+        let mut tries = FuturesUnordered::new();
+        while tries.len() < MAX_TRIES_AT_ONCE {
+            let connection = self.idle.take().map_or_else(|| self.connect(), Ok)?;
+            let (reply, answer) = oneshot::channel();
+            let work = work.clone();
+            // If the thread is gone, `reply` is dropped and `answer` says so.
+            let _ = connection.send(Box::new(move |driver| {
+                let result = driver.and_then(|driver| work(driver));
+                let good = result.is_ok();
+                reply.send(result).is_ok() && good
+            }));
+            tries.push(async { (answer.await, connection) });
+            while let Ok(Some((answer, connection))) = tokio::time::timeout(self.patience, tries.next()).await
+            {
+                match answer.unwrap_or_else(|_| Err(Fault::unreachable("the driver stopped"))) {
+                    Ok(value) => {
+                        self.idle = Some(connection);
+                        return Ok(value);
+                    }
+                    // An earlier try may still be about to succeed.
+                    Err(Fault::Unreachable(_)) if !tries.is_empty() => {}
+                    Err(fault) => return Err(fault),
+                }
+            }
+        }
+        Err(Fault::unreachable("no answer"))
+    }
+
+    fn connect(&mut self) -> Result<Connection<S::Driver>> {
+        let (connection, calls) = mpsc::channel();
+        let (server, attempt) = (self.server.clone(), self.attempts);
+        self.attempts += 1;
+        thread::Builder::new()
+            .spawn(move || serve(&*server, attempt, &calls))
+            .map_err(|error| Fault::unreachable(format!("cannot start a thread: {error}")))?;
+        Ok(connection)
+    }
+}
+
+fn serve<S: Server>(server: &S, attempt: usize, calls: &mpsc::Receiver<Call<S::Driver>>) {
+    while let Ok(first) = calls.recv() {
+        let mut driver = server.connect(attempt);
+        let mut next = Some(first);
+        while let Some(call) = next {
+            if !call(driver.as_mut().map_err(|fault| fault.clone())) {
+                return;
+            }
+            next = match S::IDLE_LIMIT {
+                Some(limit) => calls.recv_timeout(limit).ok(),
+                None => calls.recv().ok(),
+            };
+        }
+    }
+}
+
+fn keep_listening<S: Server>(
+    server: &S,
+    first_attempt: usize,
+    key: &str,
+    lease: LeaseId,
+    ring: &dyn Fn() -> bool,
+    wanted: &dyn Fn() -> bool,
+) {
+    for attempt in (first_attempt..).take_while(|_| wanted()) {
+        if let Ok(mut driver) = server.connect(attempt) {
+            // A broken connection is news: the server may be about to come back empty.
+            if driver.listen(key, lease, ring).is_ok() || !ring() {
+                return;
+            }
+        }
+        thread::sleep(LISTEN_AGAIN_AFTER);
+    }
+}
+
+#[async_trait(?Send)]
+impl<S: Server> Store for Threaded<S> {
+    async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
+        let (key, names) = (key.to_owned(), names.to_vec());
+        self.call(move |driver| driver.read(&key, &names)).await
+    }
+
+    async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
+        let (key, change) = (key.to_owned(), change.clone());
+        self.call(move |driver| driver.commit(&key, version, &change)).await
+    }
+
+    async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
+        self.patience = self.patience.min(lease.ttl / TRIES_PER_TTL);
+        let key = key.to_owned();
+        self.call(move |driver| driver.renew(&key, lease)).await
+    }
+
+    async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
+        let key = key.to_owned();
+        self.call(move |driver| driver.erase(&key, version)).await
+    }
+
+    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+        self.call(Driver::scan).await
+    }
+
+    async fn inspect(&mut self) -> Result<Vec<Finding>> {
+        self.call(Driver::inspect).await
+    }
+
+    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
+        if !S::LISTENS {
+            return false;
+        }
+        let watch = Arc::downgrade(self.watch.insert(Arc::new(())));
+        let (server, key, attempt) = (self.server.clone(), key.to_owned(), self.attempts.saturating_sub(1));
+        let listener = thread::Builder::new().spawn(move || {
+            let wanted = || watch.strong_count() > 0;
+            let ring = || {
+                bell.notify_one();
+                wanted()
+            };
+            keep_listening(&*server, attempt, &key, lease, &ring, &wanted);
+        });
+        listener.is_ok()
+    }
+}

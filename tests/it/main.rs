@@ -1,0 +1,7 @@
+//! Tests of the real binary against real servers. Those that need a server or root are ignored
+//! by default: `tests/run.sh` installs what they need and runs them all.
+
+mod backends;
+mod conformance;
+mod servers;
+mod support;

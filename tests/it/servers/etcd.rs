@@ -1,0 +1,5 @@
+use super::Backend;
+
+pub fn single() -> Backend {
+    unimplemented!()
+}

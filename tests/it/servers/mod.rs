@@ -1,0 +1,92 @@
+//! Real servers on loopback, each in a temporary folder.
+
+pub mod etcd;
+pub mod mysql;
+pub mod postgres;
+pub mod redis;
+pub mod zookeeper;
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::support::process::folder;
+use crate::support::relay::Relay;
+
+/// A running backend. Tests share one, each in a namespace of its own, and must not harm it.
+pub struct Backend {
+    /// One URL, or those of a quorum.
+    pub urls: Vec<String>,
+    /// Every port that cronlock may connect to.
+    pub ports: Vec<u16>,
+    _running: Box<dyn Any + Send + Sync>,
+}
+
+impl Backend {
+    pub fn new(url: String, ports: Vec<u16>, running: impl Any + Send + Sync) -> Self {
+        Self { urls: vec![url], ports, _running: Box::new(running) }
+    }
+
+    /// A link that the test can break, and the URLs that go through it.
+    pub fn relayed(&self) -> (Relay, Vec<String>) {
+        let relay = Relay::to(&self.ports);
+        let urls = self.urls.iter().map(|url| relay.reroute(url)).collect();
+        (relay, urls)
+    }
+}
+
+/// Keeps a backend running for as long as any test uses it.
+pub struct Pool(Mutex<Weak<Backend>>);
+
+impl Pool {
+    pub const fn new() -> Self {
+        Self(Mutex::new(Weak::new()))
+    }
+
+    pub fn get(&self, start: fn() -> Backend) -> Arc<Backend> {
+        let mut shared = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let backend = shared.upgrade().unwrap_or_else(|| Arc::new(start()));
+        *shared = Arc::downgrade(&backend);
+        backend
+    }
+}
+
+pub fn sqlite() -> Backend {
+    let folder = folder();
+    Backend::new(format!("sqlite://{}/locks.db", folder.path().display()), Vec::new(), folder)
+}
+
+/// Makes a test of each named `fn(&Backend)` on every backend, or on every one that is `remote`.
+/// A new backend is one line here.
+#[macro_export]
+macro_rules! on_backends {
+    (all: $($test:ident),* $(,)?) => {
+        $crate::on_backends!(@one sqlite, sqlite, cfg(true), $($test)*);
+        $crate::on_backends!(remote: $($test),*);
+    };
+    (remote: $($test:ident),* $(,)?) => {
+        $crate::on_backends!(@server redis, redis::single, $($test)*);
+        $crate::on_backends!(@server sentinel, redis::sentinel, $($test)*);
+        $crate::on_backends!(@server cluster, redis::cluster, $($test)*);
+        $crate::on_backends!(@server postgres, postgres::direct, $($test)*);
+        $crate::on_backends!(@server pgbouncer, postgres::pooled, $($test)*);
+        $crate::on_backends!(@server mysql, mysql::single, $($test)*);
+        $crate::on_backends!(@server zookeeper, zookeeper::single, $($test)*);
+        $crate::on_backends!(@server etcd, etcd::single, $($test)*);
+    };
+    (@server $name:ident, $($start:ident)::+, $($test:ident)*) => {
+        $crate::on_backends!(@one $name, $($start)::+, ignore = "needs a server: see tests/run.sh", $($test)*);
+    };
+    (@one $name:ident, $($start:ident)::+, $attribute:meta, $($test:ident)*) => {
+        mod $name {
+            static POOL: $crate::servers::Pool = $crate::servers::Pool::new();
+            const START: fn() -> $crate::servers::Backend = $crate::servers::$($start)::+;
+            $(
+                #[test]
+                #[$attribute]
+                fn $test() {
+                    super::$test(&POOL.get(START));
+                }
+            )*
+        }
+    };
+}

@@ -1,0 +1,13 @@
+use super::Backend;
+
+pub fn single() -> Backend {
+    unimplemented!()
+}
+
+pub fn sentinel() -> Backend {
+    unimplemented!()
+}
+
+pub fn cluster() -> Backend {
+    unimplemented!()
+}
