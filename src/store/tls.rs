@@ -1,14 +1,24 @@
 //! TLS settings, which every backend and `--ping` spell and load alike.
 
+use std::error::Error;
+use std::io;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustls::crypto::CryptoProvider;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
+use super::Fault;
 use super::url::Url;
 
 /// The PEM files that a URL names.
@@ -58,6 +68,27 @@ impl TlsFiles {
         Ok(Some((load_certificates(cert)?, key)))
     }
 
+    /// The same settings for a driver that takes them from rustls. Only a `mode` that verifies
+    /// the server loads any roots.
+    pub fn for_rustls(&self, mode: SslMode) -> Result<ClientConfig> {
+        let provider = provider();
+        let trusted = if mode >= SslMode::VerifyCa { self.load_roots()? } else { Vec::new() };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(trusted.iter().cloned());
+        let verifier =
+            Verifier { mode, roots, trusted, algorithms: provider.signature_verification_algorithms };
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        match self.load_identity()? {
+            Some((chain, key)) => {
+                config.with_client_auth_cert(chain, key).context("cannot use sslcert with sslkey")
+            }
+            None => Ok(config.with_no_client_auth()),
+        }
+    }
+
     /// The same settings for an HTTP client.
     pub fn for_http(&self) -> Result<TlsConfig> {
         let convert = |certs: Vec<CertificateDer>| -> Vec<_> {
@@ -92,4 +123,123 @@ pub fn provider() -> Arc<CryptoProvider> {
     // It fails only if an earlier call has installed the same.
     let _ = provider.clone().install_default();
     Arc::new(provider)
+}
+
+/// `sslmode`, for servers that offer TLS and plaintext on one port. The weakest is first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SslMode {
+    Disable,
+    /// Plaintext, unless the server refuses it.
+    Allow,
+    /// TLS, unless the server refuses it.
+    Prefer,
+    /// TLS with any certificate.
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl FromStr for SslMode {
+    type Err = anyhow::Error;
+
+    /// PostgreSQL's words, or MySQL's.
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "disable" | "disabled" => Self::Disable,
+            "allow" => Self::Allow,
+            "prefer" | "preferred" => Self::Prefer,
+            "require" | "required" => Self::Require,
+            "verify-ca" | "verify_ca" => Self::VerifyCa,
+            "verify-full" | "verify_identity" => Self::VerifyFull,
+            _ => bail!("sslmode is one of disable, allow, prefer, require, verify-ca and verify-full"),
+        })
+    }
+}
+
+/// Checks as much of a server's certificate as `mode` asks.
+#[derive(Debug)]
+struct Verifier {
+    mode: SslMode,
+    roots: RootCertStore,
+    trusted: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        cert: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.mode >= SslMode::VerifyCa {
+            let parsed = ParsedCertificate::try_from(cert)?;
+            match verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                chain,
+                now,
+                self.algorithms.all,
+            ) {
+                // `openssl req -x509` marks a self-signed certificate as an authority, which rustls
+                // takes for no server's. It has checked the dates by then.
+                Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
+                    if self.trusted.contains(cert) => {}
+                verdict => verdict?,
+            }
+            if self.mode == SslMode::VerifyFull {
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, cert, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, cert, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// The refusal that a driver's error amounts to, if TLS is at the bottom of it.
+pub fn refusal(error: &(dyn Error + 'static)) -> Option<Fault> {
+    use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+    let Some(cause) = error.downcast_ref::<rustls::Error>() else {
+        // The `source` of an I/O error skips the error that it wraps.
+        return match error.downcast_ref::<io::Error>() {
+            Some(error) => refusal(error.get_ref()?),
+            None => refusal(error.source()?),
+        };
+    };
+    let remedy = match cause {
+        InvalidCertificate(UnknownIssuer) => "name the server's certificate authority in sslrootcert",
+        InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "use a host name that the server's certificate lists"
+        }
+        InvalidCertificate(_) => {
+            "check sslrootcert, and that the server's certificate is X.509 v3 and in date"
+        }
+        AlertReceived(_) => "check sslcert and sslkey, and that the server allows TLS 1.2 or later",
+        _ => "check the port and the server's TLS settings",
+    };
+    Some(Fault::refused(format!("TLS failed: {cause}; {remedy}")))
 }

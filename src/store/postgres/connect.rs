@@ -1,0 +1,108 @@
+//! Finds the writable host, and agrees with it on TLS as libpq does.
+
+use std::time::Duration;
+
+use postgres::config::SslMode as Negotiation;
+use postgres::error::SqlState;
+use postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::settings::{Settings, Target};
+use super::{Postgres, fault};
+use crate::store::blocking::Server;
+use crate::store::tls::SslMode;
+use crate::store::{Fault, Result};
+
+pub struct Cluster {
+    settings: Settings,
+    /// Absent if no connection can use it.
+    tls: Option<MakeRustlsConnect>,
+    namespace: String,
+}
+
+impl Cluster {
+    pub fn new(settings: Settings, namespace: &str) -> anyhow::Result<Self> {
+        let Settings { mode, files, targets, .. } = &settings;
+        let encrypts = *mode != SslMode::Disable && !targets.iter().all(Target::is_socket);
+        // Where libpq has a file of authorities, every mode checks against it.
+        let check = if files.roots.is_some() { SslMode::VerifyCa.max(*mode) } else { *mode };
+        let tls = encrypts.then(|| files.for_rustls(check)).transpose()?.map(MakeRustlsConnect::new);
+        Ok(Self { settings, tls, namespace: namespace.into() })
+    }
+
+    fn config(&self, target: &Target) -> Config {
+        let Settings { user, database, application, options, channel_binding, .. } = &self.settings;
+        let mut config = Config::new();
+        config.host(&target.host).port(target.port).user(user).dbname(database);
+        config.application_name(application).channel_binding(*channel_binding);
+        // This ends the thread of a call that was given up on a dead link.
+        config.keepalives_idle(Duration::from_secs(60));
+        if let Some(address) = target.address {
+            config.hostaddr(address);
+        }
+        if let Some(password) = &target.password {
+            config.password(password.expose());
+        }
+        if let Some(options) = options {
+            config.options(options);
+        }
+        config
+    }
+
+    fn log_in(&self, target: &Target) -> Result<Client> {
+        let plain = || self.config(target).ssl_mode(Negotiation::Disable).connect(NoTls);
+        let Some(tls) = self.tls.as_ref().filter(|_| !target.is_socket()) else { return Ok(plain()?) };
+        let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.clone());
+        // pg_hba.conf may accept the other way, but a wrong password is wrong both ways.
+        let has_other_way = |error: &postgres::Error| error.code() != Some(&SqlState::INVALID_PASSWORD);
+        match self.settings.mode {
+            SslMode::Allow => match plain() {
+                Err(error) if has_other_way(&error) => match error.into() {
+                    Fault::Refused(_) => Ok(encrypted(Negotiation::Prefer)?),
+                    outage => Err(outage),
+                },
+                result => Ok(result?),
+            },
+            SslMode::Prefer => match encrypted(Negotiation::Prefer) {
+                Err(error) if has_other_way(&error) => match error.into() {
+                    refusal @ Fault::Refused(_) => plain().map_err(|second| match second.into() {
+                        Fault::Refused(_) => refusal,
+                        outage => outage,
+                    }),
+                    outage => Err(outage),
+                },
+                result => Ok(result?),
+            },
+            _ => Ok(encrypted(Negotiation::Require)?),
+        }
+    }
+
+    /// `None` if the host is a replica. A lone host is not asked, since each call finds out.
+    fn writable(&self, target: &Target) -> Result<Option<Client>> {
+        let mut client = self.log_in(target)?;
+        let sql = "SELECT WHERE current_setting('transaction_read_only') = 'off'";
+        let writable = self.settings.targets.len() == 1 || client.execute_typed(sql, &[])? == 1;
+        Ok(writable.then_some(client))
+    }
+}
+
+impl Server for Cluster {
+    type Driver = Postgres;
+
+    const IDLE_LIMIT: Option<Duration> = Some(Duration::from_secs(1));
+
+    fn connect(&self, attempt: usize) -> Result<Postgres> {
+        let targets = &self.settings.targets;
+        let mut failure = fault::read_only();
+        for target in targets.iter().cycle().skip(attempt % targets.len()).take(targets.len()) {
+            match self.writable(target) {
+                Ok(Some(client)) => return Ok(Postgres { client, namespace: self.namespace.clone() }),
+                Ok(None) => {}
+                // This may be the primary, or a replica may be about to take its place.
+                Err(outage @ Fault::Unreachable(_)) => failure = outage,
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        Err(failure)
+    }
+}
