@@ -1,0 +1,209 @@
+//! A session that outlives its connections.
+//!
+//! Resuming a session cuts its old connection, so a call cannot be tried on two at once. Instead,
+//! while a call has no answer, scouts start sessions of their own. That is a write through the
+//! leader. If a scout that left later is back first, the call's connection is dead and not just
+//! slow, and the session moves to the scout's server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{Client, SessionInfo};
+
+use super::connection::{Connection, NotConnected, Servers, Watch};
+use super::{refusal, tree};
+use crate::clock::Moment;
+use crate::store::{Fault, Result};
+
+/// A holder that sat out an outage of half its TTL has a twelfth left to scout, resume and write.
+const SCOUTS_PER_TTL: u32 = 30;
+const MAX_SCOUTS: usize = 20;
+/// How long the first server has to answer before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// A connection is new for this fraction of the session timeout.
+const NEW_FOR: u32 = 50;
+
+pub struct Session {
+    servers: Arc<Servers>,
+    patience: Duration,
+    /// The server to use, counting round the addresses.
+    server: usize,
+    /// What resumes the session, and its timeout.
+    established: Option<(SessionInfo, Duration)>,
+    connection: Option<Connection>,
+    dialled: Moment,
+    watch: Option<Arc<Watch>>,
+}
+
+struct Scout {
+    server: usize,
+    dialled: Moment,
+    connection: Connection,
+}
+
+enum Setback {
+    Overtaken(Box<Scout>),
+    Fault(Fault),
+}
+
+impl Session {
+    pub fn new(servers: Arc<Servers>, patience: Duration) -> Self {
+        let dialled = Moment::now();
+        Self { servers, patience, server: 0, established: None, connection: None, dialled, watch: None }
+    }
+
+    pub fn servers(&self) -> usize {
+        self.servers.addresses.len()
+    }
+
+    /// When the latest connection was asked for. The leader has seen the session since.
+    pub fn dialled(&self) -> Moment {
+        self.dialled
+    }
+
+    /// From now on there is a lease to lose.
+    pub fn hurry(&mut self) {
+        if let Some((_, timeout)) = &self.established {
+            self.patience = self.patience.min(*timeout / SCOUTS_PER_TTL);
+        }
+    }
+
+    pub fn hang_up_unless_new(&mut self) {
+        let age = Moment::now().since(self.dialled);
+        self.connection.take_if(|connection| age > connection.client.session_timeout() / NEW_FOR);
+    }
+
+    pub fn watch(&mut self, watch: Arc<Watch>) {
+        if let Some(connection) = &mut self.connection {
+            connection.watch(watch.clone());
+        }
+        self.watch = Some(watch);
+    }
+
+    pub async fn close(&mut self) {
+        self.established = None;
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
+        }
+    }
+
+    /// Runs `work`, again on another connection if need be, and in a new session if ours expired.
+    pub async fn call<T>(&mut self, work: impl AsyncFn(&Client) -> tree::Result<T>) -> Result<T> {
+        let (mut patience, mut failures) = (self.patience, 0);
+        loop {
+            let setback = match self.attempt(&work, patience).await {
+                Ok(value) => return Ok(value),
+                Err(setback) => setback,
+            };
+            match setback {
+                Setback::Overtaken(scout) => {
+                    self.follow(*scout);
+                    // Work of many steps can lose to a scout on a sound connection.
+                    patience = patience.saturating_mul(2);
+                }
+                Setback::Fault(fault @ Fault::Refused(_)) => return Err(fault),
+                Setback::Fault(fault) => {
+                    self.connection = None;
+                    self.server += 1;
+                    failures += 1;
+                    if failures > self.servers() {
+                        return Err(fault);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn attempt<T>(
+        &mut self,
+        work: &impl AsyncFn(&Client) -> tree::Result<T>,
+        patience: Duration,
+    ) -> std::result::Result<T, Setback> {
+        self.connection.take_if(|connection| !connection.is_up());
+        loop {
+            if let Some(connection) = &self.connection {
+                return match self.scouted(work(&connection.client), patience, patience).await? {
+                    Ok(value) => Ok(value),
+                    Err(tree::Error::Fault(fault)) => Err(Setback::Fault(fault)),
+                    Err(tree::Error::Driver(error)) => Err(Setback::Fault(
+                        refusal(&error).unwrap_or_else(|| Fault::unreachable(format!("ZooKeeper: {error}"))),
+                    )),
+                };
+            }
+            let session = self.established.as_ref().map(|(session, _)| session.clone());
+            let (dialled, resuming) = (Moment::now(), session.is_some());
+            let head_start = if self.servers() > 1 { patience.min(HEAD_START) } else { patience };
+            let open = Connection::open(self.servers.clone(), self.server, session);
+            match self.scouted(open, head_start, patience).await? {
+                Ok(connection) => self.adopt(connection, dialled),
+                Err(NotConnected::Expired) if resuming => self.established = None,
+                Err(NotConnected::Expired) => {
+                    return Err(Setback::Fault(Fault::unreachable("ZooKeeper gave no session")));
+                }
+                Err(NotConnected::Fault(fault)) => return Err(Setback::Fault(fault)),
+            }
+        }
+    }
+
+    /// Waits for `future`, unless a scout is back first. The first scout to each of the other
+    /// servers leaves after `head_start`, and later ones after `patience`.
+    async fn scouted<T>(
+        &self,
+        future: impl Future<Output = T>,
+        head_start: Duration,
+        patience: Duration,
+    ) -> std::result::Result<T, Setback> {
+        let scouting = async {
+            let (mut scouts, mut sent) = (FuturesUnordered::new(), 0);
+            loop {
+                sent += 1;
+                let pause = sleep(if sent < self.servers() { head_start } else { patience });
+                tokio::pin!(pause);
+                loop {
+                    tokio::select! {
+                        () = &mut pause => break,
+                        Some(back) = scouts.next() => if let Some(scout) = back {
+                            return scout;
+                        },
+                    }
+                }
+                if scouts.len() >= MAX_SCOUTS {
+                    scouts.clear();
+                }
+                scouts.push(self.scout(self.server + sent));
+            }
+        };
+        tokio::select! {
+            biased;
+            value = future => Ok(value),
+            scout = scouting => Err(Setback::Overtaken(scout)),
+        }
+    }
+
+    async fn scout(&self, server: usize) -> Option<Box<Scout>> {
+        let dialled = Moment::now();
+        let connection = Connection::open(self.servers.clone(), server, None).await.ok()?;
+        Some(Box::new(Scout { server, dialled, connection }))
+    }
+
+    fn follow(&mut self, scout: Scout) {
+        self.connection = None;
+        self.server = scout.server;
+        match &self.established {
+            Some((_, limit)) => drop(tokio::spawn(timeout(*limit, scout.connection.close()))),
+            None => self.adopt(scout.connection, scout.dialled),
+        }
+    }
+
+    fn adopt(&mut self, mut connection: Connection, dialled: Moment) {
+        if let Some(watch) = &self.watch {
+            connection.watch(watch.clone());
+        }
+        self.established = Some((connection.client.session().clone(), connection.client.session_timeout()));
+        self.connection = Some(connection);
+        self.dialled = dialled;
+    }
+}

@@ -1,0 +1,325 @@
+//! The nodes of one namespace, as docs/backends/zookeeper.md lays them out.
+//!
+//! A key's version is the name of a child that each commit replaces. ZooKeeper's own version
+//! check would not do: its count starts again when a key is erased and written anew.
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use zookeeper_client::Error::{NoNode, NodeExists, NotEmpty};
+use zookeeper_client::{Acls, Client, CreateMode, MultiReadResult, MultiWriteError, MultiWriter};
+
+use super::MAX_REQUEST_BYTES;
+use crate::store::{Change, Fault, LeaseChange, LeaseId, Snapshot, Version};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+const KEYS_PER_READ: usize = 250;
+/// Leases may expire between a look at the nodes and the write that counts on it.
+const TRIES: usize = 8;
+
+pub enum Error {
+    Driver(zookeeper_client::Error),
+    Fault(Fault),
+}
+
+impl From<zookeeper_client::Error> for Error {
+    fn from(error: zookeeper_client::Error) -> Self {
+        Self::Driver(error)
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub struct Tree {
+    pub root: String,
+    pub acls: Acls<'static>,
+}
+
+pub struct Clock {
+    now: Timestamp,
+    pub standalone: bool,
+}
+
+impl Tree {
+    fn node(&self, key: &str) -> String {
+        format!("{}/{}", self.root, utf8_percent_encode(key, ESCAPED))
+    }
+
+    pub fn lease(&self, key: &str, id: LeaseId) -> String {
+        format!("{}/lease-{id}", self.node(key))
+    }
+
+    fn entry(&self, key: &str, name: &str) -> String {
+        format!("{}/entries/{name}", self.node(key))
+    }
+
+    fn marker(&self, key: &str, version: Version) -> String {
+        format!("{}/version-{}", self.node(key), version.0)
+    }
+
+    pub async fn clock(&self, client: &Client) -> Result<Clock> {
+        Ok(self.fresh(client, || async { Ok(()) }).await?.0)
+    }
+
+    /// Sends a write just ahead of `read`. The write gives the leader's clock, and a server
+    /// answers in order, so even a follower has caught up by the time it reads.
+    async fn fresh<T, F>(&self, client: &Client, read: impl Fn() -> F) -> Result<(Clock, T)>
+    where
+        F: Future<Output = std::result::Result<T, zookeeper_client::Error>>,
+    {
+        // The driver sends a request when it is made, not when it is awaited.
+        let send = || (client.set_data(&self.root, &[], None), read());
+        let (write, value) = send();
+        let (stat, value) = match write.await {
+            Err(NoNode) => {
+                client.mkdir(&self.root, &CreateMode::Persistent.with_acls(self.acls)).await?;
+                let (write, value) = send();
+                (write.await?, value)
+            }
+            stat => (stat?, value),
+        };
+        let now = Timestamp::from_millisecond(stat.mtime).map_err(|_| foreign(&self.root))?;
+        // The upper half of a transaction id counts elections.
+        Ok((Clock { now, standalone: stat.mzxid >> 32 == 0 }, value.await?))
+    }
+
+    pub async fn read(&self, client: &Client, key: &str, names: &[String]) -> Result<(Clock, Snapshot)> {
+        let node = self.node(key);
+        let read = || {
+            let mut reader = client.new_multi_reader();
+            let added = (reader.add_get_children(&node).and_then(|()| reader.add_get_data(&node)))
+                .and_then(|()| names.iter().try_for_each(|name| reader.add_get_data(&self.entry(key, name))));
+            let results = reader.commit();
+            async { added.and(results.await) }
+        };
+        let (clock, results) = self.fresh(client, read).await?;
+        let mut results = results.into_iter();
+        let mut snapshot = snapshot(&node, &mut results, clock.now)?;
+        for name in names {
+            snapshot.entries.extend(text(&node, results.next())?.map(|text| (name.clone(), text)));
+        }
+        Ok((clock, snapshot))
+    }
+
+    pub async fn scan(&self, client: &Client) -> Result<Vec<(String, Snapshot)>> {
+        let (clock, names) = self.fresh(client, || client.list_children(&self.root)).await?;
+        let batches = names.chunks(KEYS_PER_READ).map(async |names| {
+            let mut reader = client.new_multi_reader();
+            for name in names {
+                let node = format!("{}/{name}", self.root);
+                reader.add_get_children(&node)?;
+                reader.add_get_data(&node)?;
+            }
+            reader.commit().await
+        });
+        let mut results = try_join_all(batches).await?.into_iter().flatten();
+        let mut keys = Vec::new();
+        for name in &names {
+            let snapshot = snapshot(&format!("{}/{name}", self.root), &mut results, clock.now)?;
+            if snapshot.state.is_some() {
+                keys.push((percent_decode_str(name).decode_utf8_lossy().into_owned(), snapshot));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// Whether the lease is there and belongs to this session.
+    pub async fn owns(&self, client: &Client, key: &str, id: LeaseId) -> Result<bool> {
+        let path = self.lease(key, id);
+        let (_, stat) = self.fresh(client, || client.check_stat(&path)).await?;
+        Ok(stat.is_some_and(|stat| stat.ephemeral_owner == client.session_id().0))
+    }
+
+    /// Gives the new version, or nothing if the key is not at `version`.
+    pub async fn commit(
+        &self,
+        client: &Client,
+        key: &str,
+        version: Version,
+        change: &Change,
+    ) -> Result<Option<Version>> {
+        let next = Version::random();
+        for tries in 0..TRIES {
+            // The first look may have been at a follower that lags, or at no namespace at all.
+            if tries > 0 {
+                self.clock(client).await?;
+            }
+            match self.plan(client, key, (version, next), change).await? {
+                Some(writer) => {
+                    if applied(writer).await? {
+                        return Ok(Some(next));
+                    }
+                }
+                None if tries > 0 => return Ok(None),
+                None => {}
+            }
+        }
+        Err(busy())
+    }
+
+    /// A multi fails on a node that it did not expect, so this looks at which of them exist.
+    async fn plan<'a>(
+        &self,
+        client: &'a Client,
+        key: &str,
+        (version, next): (Version, Version),
+        change: &Change,
+    ) -> Result<Option<MultiWriter<'a>>> {
+        let node = self.node(key);
+        let mut reader = client.new_multi_reader();
+        reader.add_get_children(&node)?;
+        for name in change.put.iter().map(|(name, _)| name).chain(&change.delete) {
+            reader.add_get_children(&self.entry(key, name))?;
+        }
+        let mut results = reader.commit().await?.into_iter();
+        let found = outline(&node, children(results.next())?.as_deref())?;
+        if found.version != version {
+            return Ok(None);
+        }
+
+        let kept = CreateMode::Persistent.with_acls(self.acls);
+        let mut writer = client.new_multi_writer();
+        if version == Version::ABSENT {
+            writer.add_create(&node, change.state.as_bytes(), &kept)?;
+            writer.add_create(&format!("{node}/entries"), &[], &kept)?;
+        } else {
+            writer.add_delete(&self.marker(key, version), None)?;
+            writer.add_set_data(&node, change.state.as_bytes(), None)?;
+        }
+        writer.add_create(&self.marker(key, next), &[], &kept)?;
+        for (name, text) in &change.put {
+            match children(results.next())? {
+                Some(_) => writer.add_set_data(&self.entry(key, name), text.as_bytes(), None)?,
+                None => writer.add_create(&self.entry(key, name), text.as_bytes(), &kept)?,
+            }
+        }
+        for name in &change.delete {
+            if children(results.next())?.is_some() {
+                writer.add_delete(&self.entry(key, name), None)?;
+            }
+        }
+        for id in found.leases.iter().filter(|id| change.wake.contains(id)) {
+            writer.add_set_data(&self.lease(key, *id), &[], None)?;
+        }
+        // A lease that starts again is made anew, since it may belong to an earlier session.
+        let changed = change.lease.map(|lease| match lease {
+            LeaseChange::Start(lease) => lease.id,
+            LeaseChange::End(id) => id,
+        });
+        if let Some(id) = changed.filter(|id| found.leases.contains(id)) {
+            writer.add_delete(&self.lease(key, id), None)?;
+        }
+        if let Some(lease) = change.started() {
+            writer.add_create(
+                &self.lease(key, lease.id),
+                &[],
+                &CreateMode::Ephemeral.with_acls(self.acls),
+            )?;
+        }
+        Ok(Some(writer))
+    }
+
+    /// Entries that do not fit in one request go first, in batches that each check the version.
+    pub async fn erase(&self, client: &Client, key: &str, version: Version) -> Result<bool> {
+        let node = self.node(key);
+        let entries = format!("{node}/entries");
+        // Each operation has a name of up to 100 bytes, and a header.
+        let per_request = (MAX_REQUEST_BYTES / (entries.len() + 120)).max(1);
+        for _ in 0..TRIES {
+            self.clock(client).await?;
+            let mut reader = client.new_multi_reader();
+            reader.add_get_children(&node)?;
+            reader.add_get_children(&entries)?;
+            let mut results = reader.commit().await?.into_iter();
+            let own = children(results.next())?;
+            if outline(&node, own.as_deref())?.version != version {
+                return Ok(false);
+            }
+            let Some(own) = own else { return Ok(true) };
+            let names = children(results.next())?.unwrap_or_default();
+            let batches = names.len().div_ceil(per_request).max(1);
+            for batch in 1..=batches {
+                let mut writer = client.new_multi_writer();
+                writer.add_check_version(&self.marker(key, version), -1)?;
+                for name in names.iter().skip((batch - 1) * per_request).take(per_request) {
+                    writer.add_delete(&self.entry(key, name), None)?;
+                }
+                if batch == batches {
+                    own.iter().try_for_each(|name| writer.add_delete(&format!("{node}/{name}"), None))?;
+                    writer.add_delete(&node, None)?;
+                }
+                match applied(writer).await? {
+                    true if batch == batches => return Ok(true),
+                    true => {}
+                    false => break,
+                }
+            }
+        }
+        Err(busy())
+    }
+}
+
+/// False if the nodes are no longer as they were seen.
+async fn applied(mut writer: MultiWriter<'_>) -> Result<bool> {
+    match writer.commit().await {
+        Ok(_) => Ok(true),
+        Err(MultiWriteError::OperationFailed { source: NoNode | NodeExists | NotEmpty, .. }) => Ok(false),
+        Err(error) => Err(Error::Driver(error.into())),
+    }
+}
+
+/// From the next two results: a key's children and its data.
+fn snapshot(
+    node: &str,
+    results: &mut impl Iterator<Item = MultiReadResult>,
+    now: Timestamp,
+) -> Result<Snapshot> {
+    let outline = outline(node, children(results.next())?.as_deref())?;
+    Ok(Snapshot { now, state: text(node, results.next())?, ..outline })
+}
+
+/// The version and the leases, which the names of a key's children give.
+fn outline(node: &str, children: Option<&[String]>) -> Result<Snapshot> {
+    let Some(children) = children else { return Ok(Snapshot::default()) };
+    let version = children.iter().find_map(|name| name.strip_prefix("version-")?.parse().ok());
+    Ok(Snapshot {
+        version: Version(version.ok_or_else(|| foreign(node))?),
+        leases: children.iter().filter_map(|name| name.strip_prefix("lease-")?.parse().ok()).collect(),
+        ..Snapshot::default()
+    })
+}
+
+fn children(result: Option<MultiReadResult>) -> Result<Option<Vec<String>>> {
+    match result {
+        Some(MultiReadResult::Children { children }) => Ok(Some(children)),
+        other => absent(other),
+    }
+}
+
+fn text(node: &str, result: Option<MultiReadResult>) -> Result<Option<String>> {
+    match result {
+        Some(MultiReadResult::Data { data, .. }) => {
+            String::from_utf8(data).map(Some).map_err(|_| foreign(node))
+        }
+        other => absent(other),
+    }
+}
+
+fn absent<T>(result: Option<MultiReadResult>) -> Result<Option<T>> {
+    match result {
+        Some(MultiReadResult::Error { err: NoNode }) => Ok(None),
+        Some(MultiReadResult::Error { err }) => Err(err.into()),
+        _ => Err(Error::Fault(Fault::unreachable("ZooKeeper's answer does not match the request"))),
+    }
+}
+
+fn foreign(node: &str) -> Error {
+    Error::Fault(Fault::refused(format!(
+        "the ZooKeeper node {node:?} is not as cronlock wrote it; remove it, or choose another chroot"
+    )))
+}
+
+fn busy() -> Error {
+    Error::Fault(Fault::unreachable("the key's nodes in ZooKeeper keep changing"))
+}
