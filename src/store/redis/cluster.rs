@@ -1,0 +1,70 @@
+//! What the nodes of a cluster say about who has a key.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use redis::{Value, cmd};
+
+use super::fault::{garbled, parse};
+use super::link::{Address, Dialer, Link};
+use super::witness::{self, Opinion};
+use crate::store::Result;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Redirect {
+    pub to: Address,
+    /// The slot is on its way there, and only this key has arrived.
+    pub once: bool,
+}
+
+impl Redirect {
+    /// Reads `MOVED SLOT HOST:PORT` and `ASK SLOT HOST:PORT`.
+    pub fn of(reply: &Value, from: &Address) -> Option<Self> {
+        let Value::ServerError(error) = reply else { return None };
+        let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
+        let to = from.neighbour(host, port.parse().ok()?);
+        matches!(error.code(), "MOVED" | "ASK").then(|| Self { to, once: error.code() == "ASK" })
+    }
+}
+
+struct Shard {
+    slots: RangeInclusive<u16>,
+    master: Address,
+    id: String,
+}
+
+fn shards(link: &mut Link) -> Result<Vec<Shard>> {
+    let [ranges] = link.ask([cmd("CLUSTER").arg("SLOTS")])?;
+    let shard = |range: Vec<Value>| {
+        let [first, last, Value::Array(master), ..] = &range[..] else { return Err(garbled()) };
+        let [host, port, id, ..] = &master[..] else { return Err(garbled()) };
+        let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
+        Ok(Shard {
+            slots: parse(first.clone())?..=parse(last.clone())?,
+            master: link.address.neighbour(&host, parse(port.clone())?),
+            id: parse(id.clone())?,
+        })
+    };
+    parse::<Vec<Value>>(ranges)?.into_iter().map(|range| shard(parse(range)?)).collect()
+}
+
+pub fn masters(link: &mut Link) -> Result<Vec<Address>> {
+    Ok(shards(link)?.into_iter().map(|shard| shard.master).collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+fn owner(link: &mut Link, slot: u16) -> Result<Option<String>> {
+    Ok(shards(link)?.into_iter().find(|shard| shard.slots.contains(&slot)).map(|shard| shard.id))
+}
+
+/// Fails unless the other masters agree with the one behind `link` about who has `key`.
+pub fn confirm(dialer: &Dialer, link: &mut Link, key: &str) -> Result<()> {
+    let [slot, id] = link.ask([cmd("CLUSTER").arg("KEYSLOT").arg(key), cmd("CLUSTER").arg("MYID")])?;
+    let (slot, id): (u16, String) = (parse(slot)?, parse(id)?);
+    witness::poll(dialer, &masters(link)?, move |link| {
+        Ok(match owner(link, slot)? {
+            Some(owner) if owner == id => Opinion::StillMaster,
+            Some(_) => Opinion::Deposed,
+            None => Opinion::Unsure,
+        })
+    })
+}

@@ -1,0 +1,45 @@
+-- Applies a change if the version is unchanged. Returns 1 if it did.
+-- KEYS: the hash, the index (or the hash again), then the bells to ring.
+-- ARGV: key, version, next version, state, lease, its TTL in ms (0 ends it), the number of
+-- entries to put, their fields and values, then the fields to delete.
+
+---@type string, string
+local hash, index = KEYS[1], KEYS[2]
+---@type string, string, string, string, string
+local key, version, next_version, state, lease = unpack(ARGV, 1, 5)
+---@type integer, integer
+local ttl, last_put = tonumber(ARGV[6]), 7 + 2 * ARGV[7]
+
+---@type (string|false)[]
+local found = redis.call('HMGET', hash, 'version', 'leases')
+if (found[1] or '0') ~= version then return 0 end
+
+---@type string[]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+---@type string[], table<string, boolean>
+local leases, known = {}, { [lease] = true }
+for id, expiry in string.gmatch(found[2] or '', '(%S+)=(%d+)') do
+  known[id] = true
+  if id ~= lease and tonumber(expiry) > now then leases[#leases + 1] = id .. '=' .. expiry end
+end
+if ttl > 0 then
+  leases[#leases + 1] = string.format('%s=%.0f', lease, now + ttl)
+elseif lease ~= '' then
+  -- A full server lets a script finish once it has deleted, so a release gets through.
+  redis.call('HDEL', hash, '')
+end
+
+if index ~= hash then redis.call('SADD', index, key) end
+redis.call('HSET', hash, 'version', next_version, 'state', state,
+  'leases', table.concat(leases, ' '), unpack(ARGV, 8, last_put))
+if #ARGV > last_put then redis.call('HDEL', hash, unpack(ARGV, last_put + 1)) end
+
+for i = 3, #KEYS do
+  -- A bell's name ends in its lease. It is a hint, so its failure must not fail the commit.
+  if known[string.match(KEYS[i], '[^:]*$')] and redis.pcall('EXISTS', KEYS[i]) == 0 then
+    redis.pcall('RPUSH', KEYS[i], 1)
+    redis.pcall('PEXPIRE', KEYS[i], 10000)
+  end
+end
+return 1

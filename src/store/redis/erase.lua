@@ -1,0 +1,9 @@
+-- Removes a key if its version is unchanged. Returns 1 if it did.
+-- KEYS: the hash, the index (or the hash again). ARGV: key, version.
+
+---@type string, string, string, string
+local hash, index, key, version = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+if (redis.call('HGET', hash, 'version') or '0') ~= version then return 0 end
+redis.call('DEL', hash)
+if index ~= hash then redis.call('SREM', index, key) end
+return 1

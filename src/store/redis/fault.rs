@@ -1,0 +1,115 @@
+//! Which errors are worth another try, and what to do about the others.
+
+use std::error::Error;
+use std::io;
+
+use redis::{ErrorKind, FromRedisValue, RedisError, ServerError, Value};
+
+use super::link::Address;
+use crate::store::{Fault, Result};
+
+pub const USE_THE_MASTER: &str = "name the master in the URL, or use redis+sentinel://";
+const LOG_IN: &str = "check the user and password in the URL or the password file";
+const GRANT: &str = "give the user the ACL rules in docs/backends/redis.md";
+const USE_CLUSTER: &str = "this is a cluster, so use redis+cluster://";
+const FULL: &str = "max number of clients";
+
+/// Words of the errors that pass by themselves. Redis 6 wraps a script's errors in text of its
+/// own, so the first word is not enough to go by.
+const PASSING: [&str; 9] =
+    ["LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED", "READONLY", FULL];
+
+const REMEDIES: [(&str, &str); 13] = [
+    ("WRONGPASS", LOG_IN),
+    ("NOAUTH", LOG_IN),
+    ("AUTH", LOG_IN),
+    ("NOPERM", GRANT),
+    ("ACL", GRANT),
+    ("user executing the script", GRANT),
+    ("OOM", "free some memory, or raise maxmemory"),
+    ("WRONGTYPE", "something else wrote under cronlock's names; remove that, or use another --namespace"),
+    ("MISCONF", "check the server's disk"),
+    ("MOVED", USE_CLUSTER),
+    ("CROSSSLOT", USE_CLUSTER),
+    ("cluster mode", USE_CLUSTER),
+    ("DB index", "choose a database that the server has"),
+];
+
+/// A reply as the type that it should have.
+pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
+    match reply {
+        Value::ServerError(error) => Err(of_reply(&error)),
+        reply => T::from_redis_value(reply).map_err(|_| garbled()),
+    }
+}
+
+/// The reply to a command that cronlock can do without. `None` if the server will not run it.
+pub fn parse_if_allowed<T: FromRedisValue>(reply: Value) -> Result<Option<T>> {
+    match parse(reply) {
+        Err(Fault::Refused(_)) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn garbled() -> Fault {
+    Fault::refused(
+        "the server's reply is not what cronlock stores or Redis sends; \
+         check the port, and that nothing else writes to cronlock's keys",
+    )
+}
+
+pub fn says(reply: &Value, words: &str) -> bool {
+    matches!(reply, Value::ServerError(error) if text_of(error).contains(words))
+}
+
+pub fn is_farewell(error: &ServerError) -> bool {
+    error.code() == "DENIED" || text_of(error).contains(FULL)
+}
+
+pub fn of_reply(error: &ServerError) -> Fault {
+    let text = text_of(error);
+    if error.code() == "DENIED" {
+        return Fault::refused("Redis is in protected mode; give it a password");
+    }
+    if PASSING.iter().any(|word| text.contains(word)) {
+        return Fault::Unreachable(text);
+    }
+    let remedy = REMEDIES.iter().find(|(word, _)| text.contains(word)).map(|(_, remedy)| *remedy);
+    let remedy = remedy.unwrap_or("check that the URL's scheme and port fit the server, Redis 6 or later");
+    Fault::refused(format!("{}; {remedy}", text.trim_end_matches('.')))
+}
+
+/// Without the arguments that Redis quotes, since a password may be one, and the script's hash.
+fn text_of(error: &ServerError) -> String {
+    let detail = error.details().unwrap_or_default();
+    let detail = detail.split(", with args").next().unwrap_or_default();
+    let end = detail.rfind(" script: ").filter(|_| detail.contains(", on @user_script"));
+    format!("{} {}", error.code(), end.and_then(|end| detail.get(..end)).unwrap_or(detail))
+}
+
+pub fn of_link(address: &Address, error: &RedisError) -> Fault {
+    let io = error.source().and_then(find::<io::Error>);
+    let tls = io.and_then(io::Error::get_ref).and_then(|inner| find::<rustls::Error>(inner));
+    let remedy = match (tls, address) {
+        (Some(rustls::Error::InvalidCertificate(_)), _) => {
+            "name its authority with sslrootcert, and use a host name that its certificate lists"
+        }
+        (Some(rustls::Error::AlertReceived(_)), _) => "give sslcert and sslkey that the server trusts",
+        (Some(_), _) => "check that this port speaks TLS",
+        (None, Address::Unix(_)) if io.is_some_and(|io| io.kind() == io::ErrorKind::PermissionDenied) => {
+            "this user must be able to write to the socket"
+        }
+        _ if error.kind() == ErrorKind::InvalidClientConfig => "check the URL",
+        _ if error.kind() == ErrorKind::Parse => {
+            return Fault::refused(format!("{address} does not speak Redis; check the port and the scheme"));
+        }
+        _ => return Fault::unreachable(format!("{address}: {error}")),
+    };
+    Fault::refused(format!("{address}: {error}; {remedy}"))
+}
+
+/// The driver hands its causes out behind an `Arc`.
+fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    let shared = error.downcast_ref::<std::sync::Arc<dyn Error + Send + Sync>>();
+    shared.map_or_else(|| error.downcast_ref(), |inner| inner.downcast_ref())
+}

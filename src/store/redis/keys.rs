@@ -1,0 +1,206 @@
+//! How keys are stored. Each is one hash without a Redis TTL, so that eviction takes all of it or
+//! nothing, and a `volatile-*` policy nothing.
+//!
+//! Reads are plain commands. Scripts are sent whole, so a cold script cache costs no round trip.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use redis::{Cmd, cmd};
+
+use super::fault::{garbled, parse, says};
+use super::inspect;
+use super::link::SILENCE_LIMIT;
+use super::nodes::{Answer, Extra, Nodes};
+use crate::store::blocking::Driver;
+use crate::store::{
+    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
+};
+
+const COMMIT: &str = include_str!("commit.lua");
+const RENEW: &str = include_str!("renew.lua");
+const ERASE: &str = include_str!("erase.lua");
+
+/// How long one BLPOP lasts. Its end shows that the connection is alive.
+const LISTEN_FOR: Duration = SILENCE_LIMIT.saturating_sub(Duration::from_secs(30));
+const POLL_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Keys {
+    nodes: Nodes,
+    prefix: String,
+}
+
+impl Keys {
+    pub fn new(nodes: Nodes, namespace: &str) -> Self {
+        Self { nodes, prefix: format!("cronlock:{namespace}") }
+    }
+
+    /// A cluster places it by what stands between the first braces. That is never empty, so its
+    /// bells share its slot even if the key has braces of its own.
+    fn hash(&self, key: &str) -> String {
+        format!("{}:{{key:{key}}}", self.prefix)
+    }
+
+    fn bell(&self, key: &str, lease: LeaseId) -> String {
+        format!("{}:bell:{lease}", self.hash(key))
+    }
+
+    /// The set of this namespace's keys. It may also hold keys that have no state.
+    fn index(&self) -> String {
+        format!("{}:keys", self.prefix)
+    }
+
+    /// The first two keys of a script. In a cluster the index is in another slot, out of a
+    /// script's reach, and the hash stands in for it.
+    fn hash_and_index(&self, key: &str) -> [String; 2] {
+        [self.hash(key), if self.nodes.is_cluster() { self.hash(key) } else { self.index() }]
+    }
+
+    fn update_index(&mut self, verb: &str, key: &str) -> Result<()> {
+        parse(self.nodes.call(cmd(verb).arg(self.index()).arg(key), Extra::Nothing)?.reply)
+    }
+
+    fn reading(&self, key: &str, names: &[String]) -> Cmd {
+        let entries: Vec<_> = names.iter().map(|name| entry(name)).collect();
+        cmd("HMGET").arg(self.hash(key)).arg(&["version", "state", "leases"]).arg(entries).take()
+    }
+
+    fn committing(&self, key: &str, versions: [Version; 2], change: &Change, wake: &[LeaseId]) -> Cmd {
+        let bells: Vec<_> = wake.iter().map(|lease| self.bell(key, *lease)).collect();
+        let (lease, ttl) = match change.lease {
+            Some(LeaseChange::Start(lease)) => (lease.id.to_string(), millis(lease.ttl)),
+            Some(LeaseChange::End(id)) => (id.to_string(), 0),
+            None => (String::new(), 0),
+        };
+        let put: Vec<_> = change.put.iter().map(|(name, value)| (entry(name), value)).collect();
+        let delete: Vec<_> = change.delete.iter().map(|name| entry(name)).collect();
+        let mut script = cmd("EVAL");
+        script.arg(COMMIT).arg(2 + bells.len()).arg(&self.hash_and_index(key)).arg(bells);
+        script.arg(key).arg(&versions.map(|version| version.0)).arg(&change.state).arg(lease).arg(ttl);
+        script.arg(put.len()).arg(put).arg(delete).take()
+    }
+
+    /// Whether the script that gave `answer` wrote. If it did, and `extra` asked, so have replicas.
+    fn wrote(&mut self, key: &str, mut answer: Answer, extra: Extra) -> Result<bool> {
+        let wrote = parse(std::mem::take(&mut answer.reply))?;
+        if wrote && extra == Extra::Acknowledgements {
+            self.nodes.secure(&self.hash(key), answer)?;
+        }
+        Ok(wrote)
+    }
+}
+
+impl Driver for Keys {
+    fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
+        snapshot(self.nodes.call(&self.reading(key, names), Extra::Clocks)?, names)
+    }
+
+    fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
+        // Indexed before, in case we die, and again after, in case an erase came between.
+        let index_by_hand = self.nodes.is_cluster() && version == Version::ABSENT;
+        if index_by_hand {
+            self.update_index("SADD", key)?;
+        }
+        let must_last = change.started().is_some() || !change.transient;
+        let extra = if must_last { Extra::Acknowledgements } else { Extra::Nothing };
+        let next = Version::random();
+        let mut answer =
+            self.nodes.call(&self.committing(key, [version, next], change, &change.wake), extra)?;
+        if says(&answer.reply, "TRYAGAIN") {
+            // While a slot moves, a script can have only one key in it. Bells are mere hints.
+            answer = self.nodes.call(&self.committing(key, [version, next], change, &[]), extra)?;
+        }
+        if !self.wrote(key, answer, extra)? {
+            return Ok(Commit::Conflict);
+        }
+        if index_by_hand {
+            self.update_index("SADD", key)?;
+        }
+        Ok(change.done(next))
+    }
+
+    fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
+        let mut script = cmd("EVAL");
+        script.arg(RENEW).arg(1).arg(self.hash(key)).arg(lease.id.to_string()).arg(millis(lease.ttl));
+        let answer = self.nodes.call(&script, Extra::Acknowledgements)?;
+        let kept = self.wrote(key, answer, Extra::Acknowledgements)?;
+        Ok(if kept { Renewal::Kept(lease.ttl) } else { Renewal::Gone })
+    }
+
+    fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
+        let script =
+            cmd("EVAL").arg(ERASE).arg(2).arg(&self.hash_and_index(key)).arg(key).arg(version.0).take();
+        let erased = parse(self.nodes.call(&script, Extra::Nothing)?.reply)?;
+        if erased && self.nodes.is_cluster() {
+            self.update_index("SREM", key)?;
+            if self.read(key, &[])?.state.is_some() {
+                self.update_index("SADD", key)?;
+            }
+        }
+        Ok(erased)
+    }
+
+    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+        let keys: Vec<String> =
+            parse(self.nodes.call(cmd("SMEMBERS").arg(self.index()), Extra::Nothing)?.reply)?;
+        let reads: Vec<_> = keys.iter().map(|key| self.reading(key, &[])).collect();
+        let answers = self.nodes.call_each(&reads, Extra::Clocks)?;
+        let snapshots =
+            answers.into_iter().map(|answer| snapshot(answer, &[])).collect::<Result<Vec<_>>>()?;
+        Ok(keys.into_iter().zip(snapshots).filter(|(_, found)| found.state.is_some()).collect())
+    }
+
+    fn inspect(&mut self) -> Result<Vec<Finding>> {
+        // Or a server that refuses everything would seem merely to deny INFO and CONFIG.
+        self.read("", &[])?;
+        let mut findings = Vec::new();
+        for master in self.nodes.masters()? {
+            findings.extend(inspect::findings(self.nodes.link(&master)?)?);
+        }
+        Ok(findings)
+    }
+
+    fn listen(&mut self, key: &str, lease: LeaseId, ring: &dyn Fn() -> bool) -> Result<()> {
+        // A bell stays rung until it is popped, so none is missed between two pops.
+        let pop = cmd("BLPOP").arg(self.bell(key, lease)).arg(LISTEN_FOR.as_secs()).take();
+        while ring() {
+            match parse(self.nodes.call(&pop, Extra::Nothing)?.reply) {
+                // Connecting again would not get BLPOP allowed.
+                Err(Fault::Refused(_)) => std::thread::sleep(POLL_EVERY),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn entry(name: &str) -> String {
+    format!("entry:{name}")
+}
+
+/// One more, since the scripts round the server's clock down.
+fn millis(ttl: Duration) -> u64 {
+    u64::try_from(ttl.as_nanos().div_ceil(1_000_000) + 1).unwrap_or(u64::MAX)
+}
+
+/// From the answer to [`Keys::reading`]. Its time was taken first, so no live lease looks expired.
+fn snapshot(answer: Answer, names: &[String]) -> Result<Snapshot> {
+    let (seconds, micros) = answer.time.ok_or_else(garbled)?;
+    let now = Timestamp::from_microsecond(seconds.saturating_mul(1_000_000).saturating_add(micros));
+    let now = now.map_err(|_| garbled())?;
+    let mut fields = parse::<Vec<Option<String>>>(answer.reply)?.into_iter();
+    let [version, state, expiries] = std::array::from_fn(|_| fields.next().flatten());
+    let version =
+        version.map_or(Ok(Version::ABSENT), |text| text.parse().map(Version)).map_err(|_| garbled())?;
+    let entries = names.iter().zip(fields).filter_map(|(name, value)| Some((name.clone(), value?))).collect();
+    let mut snapshot =
+        Snapshot { version, now, state, entries, uptime: answer.uptime, ..Snapshot::default() };
+    for lease in expiries.unwrap_or_default().split_whitespace() {
+        let parts = lease.split_once('=').and_then(|(id, expiry)| id.parse().ok().zip(expiry.parse().ok()));
+        let (id, expiry): (LeaseId, i128) = parts.ok_or_else(garbled)?;
+        if expiry > now.as_millisecond().into() {
+            snapshot.leases.insert(id);
+        }
+    }
+    Ok(snapshot)
+}
