@@ -1,7 +1,8 @@
 //! What the nodes of a cluster say about who has a key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::{Mutex, PoisonError};
 
 use redis::{Value, cmd};
 
@@ -9,6 +10,24 @@ use super::fault::{garbled, parse};
 use super::link::{Address, Dialer, Link};
 use super::witness::{self, Opinion};
 use crate::store::Result;
+
+pub struct Cluster {
+    pub seeds: Vec<Address>,
+    /// It outlives connections, since a master that is cut off no longer counts its replicas.
+    most_replicas: Mutex<BTreeMap<Address, usize>>,
+}
+
+impl Cluster {
+    pub fn new(seeds: Vec<Address>) -> Self {
+        Self { seeds, most_replicas: Mutex::default() }
+    }
+
+    /// The most replicas that `master` was ever seen with, given how many it has `now`.
+    pub fn most_replicas(&self, master: &Address, now: usize) -> usize {
+        let mut seen = self.most_replicas.lock().unwrap_or_else(PoisonError::into_inner);
+        *seen.entry(master.clone()).and_modify(|most| *most = now.max(*most)).or_insert(now)
+    }
+}
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Redirect {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 
+use self::cluster::Cluster;
 use self::keys::Keys;
 use self::link::{Address, Dialer, Login};
 use self::nodes::Nodes;
@@ -30,7 +31,7 @@ const SENTINEL_PORT: u16 = 26379;
 enum Topology {
     Single(Address),
     Sentinel(Sentinels),
-    Cluster(Vec<Address>),
+    Cluster(Cluster),
 }
 
 struct Deployment {
@@ -59,7 +60,7 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
             let addresses = addresses(&url, SENTINEL_PORT)?;
             (Topology::Sentinel(Sentinels { addresses, master: master.into(), dialer }), db)
         }
-        "cluster" => (Topology::Cluster(addresses(&url, PORT)?), &*path),
+        "cluster" => (Topology::Cluster(Cluster::new(addresses(&url, PORT)?)), &*path),
         _ => match <[_; 1]>::try_from(addresses(&url, PORT)?) {
             Ok([address]) => (Topology::Single(address), &*path),
             Err(_) => bail!(

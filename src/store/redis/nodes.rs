@@ -57,7 +57,7 @@ impl Nodes {
     pub fn connect(topology: &Arc<Topology>, dialer: &Dialer, attempt: usize) -> Result<Self> {
         let (link, term) = match &**topology {
             Topology::Single(address) => (dialer.dial(address)?, Term::default()),
-            Topology::Cluster(seeds) => (dialer.dial_any(seeds, attempt, Ok)?, Term::default()),
+            Topology::Cluster(cluster) => (dialer.dial_any(&cluster.seeds, attempt, Ok)?, Term::default()),
             Topology::Sentinel(sentinels) => {
                 let (master, term) = sentinels.find_master(attempt)?;
                 (dialer.dial(&master)?, term)
@@ -146,7 +146,9 @@ impl Nodes {
             return Err(Fault::unreachable(format!("no replica of {} acknowledged the write", answer.from)));
         }
         match &*topology {
-            Topology::Cluster(_) if acknowledged < replicas => cluster::confirm(&dialer, &mut node.link, key),
+            Topology::Cluster(cluster) if acknowledged < cluster.most_replicas(&answer.from, replicas) => {
+                cluster::confirm(&dialer, &mut node.link, key)
+            }
             Topology::Sentinel(sentinels) => {
                 self.term.replicas = self.term.replicas.max(replicas);
                 if acknowledged < self.term.replicas { sentinels.confirm(&self.term) } else { Ok(()) }

@@ -1,0 +1,139 @@
+//! URLs, logins and TLS.
+
+use std::fs;
+
+use cronlock::store::backend::opener;
+use cronlock::store::{Bell, Fault};
+
+use super::{assert_renews, hold, state, wake};
+use crate::servers::redis::Redis;
+use crate::support::block_on;
+use crate::support::pki::Authority;
+use crate::support::process::{folder, free_port};
+use crate::support::store::{access, assert_refused, open, read, try_url, write};
+
+#[test]
+fn a_bad_url_is_refused_before_connecting() {
+    for (url, cause) in [
+        ("redis://", "lacks a host"),
+        ("redis://:6379", "lacks a host"),
+        ("redis://a,b", "one host"),
+        ("redis://a/one", "is a number"),
+        ("redis://a/1?db=2", "once"),
+        ("redis://a?ssl=true", "no option `ssl`"),
+        ("redis://a?sentinel_user=me", "no option `sentinel_user`"),
+        ("redis://a?sslrootcert=/ca.pem", "not encrypted"),
+        ("rediss://a?sslrootcert=/absent.pem", "/absent.pem"),
+        ("rediss+cluster://a?sslcert=/absent.crt&sslkey=/absent.key", "/absent.key"),
+        ("redis+unix://run/redis.sock", "absolute path"),
+        ("redis+sentinel://a,b", "name the master"),
+        ("redis+sentinel://a/main?sentinel_password_file=/absent", "/absent"),
+        ("redis+cluster://a/1", "only database 0"),
+    ] {
+        let error = format!("{:#}", opener(url, &access("n")).err().expect(url));
+        assert!(error.contains(cause), "{url} gave {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_socket_and_a_port_reach_the_same_database() {
+    let folder = folder();
+    let socket = folder.path().join("redis.sock").display().to_string();
+    let redis = Redis::start(&[&format!("unixsocket {socket}")]);
+    block_on(async {
+        write(&mut *open(&format!("redis+unix://{socket}?db=3"), "n"), "k", state("1")).await;
+        for (db, expected) in [("/3", Some("1")), ("", None)] {
+            let found = read(&mut *open(&format!("{}{db}", redis.url()), "n"), "k", &[]).await;
+            assert_eq!(found.state.as_deref(), expected);
+        }
+    });
+    assert_refused(&format!("{}/99", redis.url()), "choose a database");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_wrong_login_is_refused() {
+    let redis = Redis::start(&["requirepass secret", "user reader on >pw ~* +@read +time"]);
+    let url = |login: &str| format!("redis://{login}@127.0.0.1:{}", redis.port);
+    try_url(&url(":secret")).unwrap();
+    assert_refused(&redis.url(), "NOAUTH");
+    assert_refused(&url(":hunter2"), "WRONGPASS");
+    assert_refused(&url("reader:pw"), "ACL rules");
+    redis.run::<()>(&["ACL", "SETUSER", "reader", "+eval"]);
+    assert_refused(&url("reader:pw"), "ACL rules");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_password_that_the_server_quotes_is_not_shown() {
+    let redis = Redis::start(&["rename-command AUTH \"\""]);
+    let result = try_url(&format!("redis://:hunter2@127.0.0.1:{}", redis.port));
+    assert!(matches!(&result, Err(Fault::Refused(text)) if !text.contains("hunter2")), "{result:?}");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn the_documented_acl_is_enough_even_without_info() {
+    let manual = include_str!("../../../../docs/backends/redis.md");
+    let rules = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER ")).unwrap();
+    let redis = Redis::start(&[&format!("user {rules}")]);
+    let url = format!("redis://cronlock:PASSWORD@127.0.0.1:{}/1", redis.port);
+    block_on(async {
+        for has_info in [true, false] {
+            let (store, bell) = (&mut *open(&url, "n"), Bell::default());
+            let lease = hold(store, "k").await;
+            assert_renews(store, "k", lease).await;
+            assert!(store.watch("k", lease.id, bell.clone()));
+            bell.notified().await;
+            wake(store, "k", lease).await;
+            bell.notified().await;
+            let (_, found) = store.scan().await.unwrap().remove(0);
+            assert_eq!(found.uptime.is_some(), has_info);
+            assert!(store.erase("k", found.version).await.unwrap());
+            if has_info {
+                assert_eq!(redis.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+            }
+            let findings = store.inspect().await.unwrap();
+            assert_eq!(findings.iter().any(|finding| finding.problem.contains("denies INFO")), !has_info);
+            redis.run::<()>(&["ACL", "SETUSER", "cronlock", "-info"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn tls_checks_both_ends() {
+    let folder = folder();
+    let (ours, theirs) = (Authority::new(folder.path(), "ours"), Authority::new(folder.path(), "theirs"));
+    let (server, client, port) = (ours.issue(None, &["127.0.0.1"]), ours.issue(Some("me"), &[]), free_port());
+    let redis = Redis::start(&[
+        &format!("tls-port {port}"),
+        &format!("tls-cert-file {}", server.cert.display()),
+        &format!("tls-key-file {}", server.key.display()),
+        &format!("tls-ca-cert-file {}", ours.cert.display()),
+    ]);
+    redis.run::<()>(&["PING"]);
+    let trust = format!("sslrootcert={}", ours.cert.display());
+    let identity = format!("sslcert={}&sslkey={}", client.cert.display(), client.key.display());
+    try_url(&format!("rediss://127.0.0.1:{port}?{trust}&{identity}")).unwrap();
+    assert_refused(&format!("rediss://127.0.0.1:{port}?{trust}"), "sslcert");
+    assert_refused(&format!("rediss://localhost:{port}?{trust}&{identity}"), "not valid for name");
+    assert_refused(&format!("rediss://127.0.0.1:{port}?{identity}"), "UnknownIssuer");
+    let distrust = format!("sslrootcert={}", theirs.cert.display());
+    assert_refused(&format!("rediss://127.0.0.1:{port}?{distrust}&{identity}"), "sslrootcert");
+
+    fs::copy(&server.key, &client.key).unwrap();
+    let error = opener(&format!("rediss://127.0.0.1:{port}?{identity}"), &access("n")).err().unwrap();
+    assert!(error.to_string().contains("does not fit"), "{error}");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn tls_never_falls_back_to_plaintext() {
+    // Redis takes a handshake for an unfinished command, until its timeout.
+    let redis = Redis::start(&["timeout 1"]);
+    let url = format!("rediss://127.0.0.1:{}", redis.port);
+    block_on(async { open(&url, "n").read("k", &[]).await.unwrap_err() });
+    assert!(!redis.run::<String>(&["INFO", "commandstats"]).contains("hmget"));
+}

@@ -1,0 +1,49 @@
+//! What is particular to Redis.
+
+mod access;
+mod cluster;
+mod sentinel;
+mod single;
+
+use std::time::Duration;
+
+use cronlock::store::{Change, Fault, Lease, LeaseChange, Renewal, Store};
+use uuid::Uuid;
+
+use crate::support::store::{patiently, write};
+
+fn state(text: &str) -> Change {
+    Change { state: text.into(), ..Change::default() }
+}
+
+fn new_lease() -> Lease {
+    Lease { id: Uuid::new_v4(), ttl: Duration::from_secs(300) }
+}
+
+fn starting(lease: Lease) -> Change {
+    Change { lease: Some(LeaseChange::Start(lease)), ..state("{}") }
+}
+
+/// Starts a lease, however many tries the replicas take to acknowledge it.
+async fn hold(store: &mut dyn Store, key: &str) -> Lease {
+    let lease = new_lease();
+    let start = async || {
+        let version = store.read(key, &[]).await?.version;
+        store.commit(key, version, &starting(lease)).await
+    };
+    patiently(start).await.unwrap();
+    lease
+}
+
+async fn assert_renews(store: &mut dyn Store, key: &str, lease: Lease) {
+    assert_eq!(patiently(async || store.renew(key, lease).await).await, Ok(Renewal::Kept(lease.ttl)));
+}
+
+async fn wake(store: &mut dyn Store, key: &str, lease: Lease) {
+    write(store, key, Change { wake: vec![lease.id], ..state("{}") }).await;
+}
+
+#[track_caller]
+fn assert_unreachable<T: std::fmt::Debug>(result: Result<T, Fault>, cause: &str) {
+    assert!(matches!(&result, Err(Fault::Unreachable(text)) if text.contains(cause)), "{result:?}");
+}
