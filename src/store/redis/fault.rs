@@ -2,11 +2,12 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::Arc;
 
 use redis::{ErrorKind, FromRedisValue, RedisError, ServerError, Value};
 
 use super::link::Address;
-use crate::store::{Fault, Result};
+use crate::store::{Fault, Result, tls};
 
 pub const USE_THE_MASTER: &str = "name the master in the URL, or use redis+sentinel://";
 const LOG_IN: &str = "check the user and password in the URL or the password file";
@@ -88,28 +89,21 @@ fn text_of(error: &ServerError) -> String {
 }
 
 pub fn of_link(address: &Address, error: &RedisError) -> Fault {
-    let io = error.source().and_then(find::<io::Error>);
-    let tls = io.and_then(io::Error::get_ref).and_then(|inner| find::<rustls::Error>(inner));
-    let remedy = match (tls, address) {
-        (Some(rustls::Error::InvalidCertificate(_)), _) => {
-            "name its authority with sslrootcert, and use a host name that its certificate lists"
+    // The driver keeps an I/O error behind an `Arc`, whose `source` would skip it.
+    let shared = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let io = shared.and_then(|cause| cause.downcast_ref::<io::Error>());
+    if let Some(refusal) = io.and_then(|io| tls::refusal(io)) {
+        return Fault::refused(format!("{address}: {refusal}"));
+    }
+    let is_forbidden = io.is_some_and(|io| io.kind() == io::ErrorKind::PermissionDenied);
+    match (error.kind(), address) {
+        (_, Address::Unix(_)) if is_forbidden => {
+            Fault::refused(format!("{address}: {error}; this user must be able to write to the socket"))
         }
-        (Some(rustls::Error::AlertReceived(_)), _) => "give sslcert and sslkey that the server trusts",
-        (Some(_), _) => "check that this port speaks TLS",
-        (None, Address::Unix(_)) if io.is_some_and(|io| io.kind() == io::ErrorKind::PermissionDenied) => {
-            "this user must be able to write to the socket"
+        (ErrorKind::InvalidClientConfig, _) => Fault::refused(format!("{address}: {error}; check the URL")),
+        (ErrorKind::Parse, _) => {
+            Fault::refused(format!("{address} does not speak Redis; check the port and the scheme"))
         }
-        _ if error.kind() == ErrorKind::InvalidClientConfig => "check the URL",
-        _ if error.kind() == ErrorKind::Parse => {
-            return Fault::refused(format!("{address} does not speak Redis; check the port and the scheme"));
-        }
-        _ => return Fault::unreachable(format!("{address}: {error}")),
-    };
-    Fault::refused(format!("{address}: {error}; {remedy}"))
-}
-
-/// The driver hands its causes out behind an `Arc`.
-fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
-    let shared = error.downcast_ref::<std::sync::Arc<dyn Error + Send + Sync>>();
-    shared.map_or_else(|| error.downcast_ref(), |inner| inner.downcast_ref())
+        _ => Fault::unreachable(format!("{address}: {error}")),
+    }
 }

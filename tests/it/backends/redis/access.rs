@@ -137,3 +137,24 @@ fn tls_never_falls_back_to_plaintext() {
     block_on(async { open(&url, "n").read("k", &[]).await.unwrap_err() });
     assert!(!redis.run::<String>(&["INFO", "commandstats"]).contains("hmget"));
 }
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn tls_covers_sentinels_and_cluster_nodes() {
+    let folder = folder();
+    let authority = Authority::new(folder.path(), "ours");
+    let (issued, trusted) = (authority.issue(None, &["127.0.0.1"]), authority.cert.display());
+    let (cert, key) = (issued.cert.display(), issued.key.display());
+    let start = |more: &str| {
+        let port = free_port();
+        let files = format!("tls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {trusted}");
+        (Redis::start(&[&format!("tls-port {port}"), &files, "tls-auth-clients no", more]), port)
+    };
+    let (_master, port) = start("");
+    let (_sentinel, port) = start(&format!("tls-replication yes\nsentinel monitor main 127.0.0.1 {port} 1"));
+    try_url(&format!("rediss+sentinel://127.0.0.1:{port}/main?sslrootcert={trusted}")).unwrap();
+
+    let (node, port) = start(&format!("tls-cluster yes\ncluster-enabled yes\ncluster-port {}", free_port()));
+    node.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    try_url(&format!("rediss+cluster://127.0.0.1:{port}?sslrootcert={trusted}")).unwrap();
+}

@@ -1,7 +1,5 @@
 //! Cluster: redirects, slots that move, and failovers.
 
-use std::time::Instant;
-
 use cronlock::store::{Bell, Renewal, Store, Version};
 
 use super::{assert_renews, assert_unreachable, hold, state, wake};
@@ -26,9 +24,7 @@ fn keys_spread_over_all_nodes_from_one_living_seed() {
         for key in (0..1000).map(|key| key.to_string()) {
             store.commit(&key, Version::ABSENT, &state(&key)).await.unwrap();
         }
-        let start = Instant::now();
         let found = open(&url, "n").scan().await.unwrap();
-        println!("the scan took {:?}", start.elapsed());
         assert_eq!(found.iter().filter(|(key, found)| found.state.as_ref() == Some(key)).count(), 1000);
         assert_eq!(store.inspect().await.unwrap().len(), 3);
 

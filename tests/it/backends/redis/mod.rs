@@ -10,7 +10,10 @@ use std::time::Duration;
 use cronlock::store::{Change, Fault, Lease, LeaseChange, Renewal, Store};
 use uuid::Uuid;
 
-use crate::support::store::{patiently, write};
+use crate::servers;
+use crate::support::block_on;
+use crate::support::relay::Condition;
+use crate::support::store::{open, patiently, write};
 
 fn state(text: &str) -> Change {
     Change { state: text.into(), ..Change::default() }
@@ -46,4 +49,23 @@ async fn wake(store: &mut dyn Store, key: &str, lease: Lease) {
 #[track_caller]
 fn assert_unreachable<T: std::fmt::Debug>(result: Result<T, Fault>, cause: &str) {
     assert!(matches!(&result, Err(Fault::Unreachable(text)) if text.contains(cause)), "{result:?}");
+}
+
+/// The shared fault tests count on this.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn announced_servers_are_no_way_round_a_broken_link() {
+    for backend in [servers::redis::sentinel(), servers::redis::cluster()] {
+        let (relay, urls) = backend.relayed();
+        block_on(async {
+            for key in ["a", "b", "c", "d"] {
+                let store = &mut *open(&urls[0], "n");
+                let lease = hold(store, key).await;
+                relay.set(Condition::Refusing);
+                assert_unreachable(store.renew(key, lease).await, "");
+                relay.set(Condition::Clear);
+                assert_renews(store, key, lease).await;
+            }
+        });
+    }
 }
