@@ -1,1 +1,193 @@
-//! What is particular to this backend.
+//! What is particular to ZooKeeper.
+
+pub mod common;
+
+use std::time::Duration;
+
+use cronlock::store::{Bell, Change, Fault, Renewal};
+use tokio::time::{sleep, timeout};
+
+use self::common::{Holder, LONG_TTL, rejection, state};
+use crate::servers::Backend;
+use crate::servers::zookeeper::{Ensemble, LOOPBACK, single};
+use crate::support::process::free_port;
+use crate::support::store::{assert_refused, open, read, try_url, write};
+use crate::support::{block_on, unique};
+
+common::on_one_server!(single);
+
+#[test]
+fn bad_urls_are_refused() {
+    for (url, cause) in [
+        ("zk://", "needs a host"),
+        ("zk://127.0.0.1?tls=1", "no option `tls`"),
+        ("zk://127.0.0.1/a//b", "plain path"),
+        ("zk://me@127.0.0.1", "no password"),
+        ("zk://:secret@127.0.0.1", "needs a user"),
+        ("zk://127.0.0.1?sslrootcert=/ca.pem", "not encrypted"),
+        #[cfg(not(feature = "zookeeper-tls"))]
+        ("zks://127.0.0.1", "--features zookeeper-tls"),
+        #[cfg(feature = "zookeeper-tls")]
+        ("zks://127.0.0.1?sslrootcert=/no/such.pem", "/no/such.pem"),
+    ] {
+        assert!(rejection(url).contains(cause), "{url}: {}", rejection(url));
+    }
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_server_that_is_down_is_passed_over() {
+    let (backend, down) = (POOL.get(single), format!("zk://127.0.0.1:{}", free_port()));
+    block_on(async {
+        assert!(matches!(open(&down, "n").read("k", &[]).await, Err(Fault::Unreachable(_))));
+        let both = format!("{down},127.0.0.1:{}", backend.ports[0]);
+        open(&both, &unique()).read("k", &[]).await.unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_login_guards_its_chroot() {
+    let (backend, chroot) = (POOL.get(single), unique());
+    let url = |login: &str| format!("zk://{login}127.0.0.1:{}/{chroot}/made/on/demand", backend.ports[0]);
+    try_url(&url("me:right@")).unwrap();
+    assert_refused(&url("me:wrong@"), "password");
+    assert_refused(&url(""), "password");
+    try_url(&url("me:right@")).unwrap();
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_lease_belongs_to_its_session_and_ends_with_it() {
+    let backend = POOL.get(single);
+    block_on(async {
+        let mut holder = Holder::new(&backend.urls[0], LONG_TTL).await;
+        let other = &mut *open(&backend.urls[0], &holder.namespace);
+        assert_eq!(other.renew("k", holder.lease).await, Ok(Renewal::Gone));
+        let bell = Bell::default();
+        holder.store.watch("k", holder.lease.id, bell.clone());
+        bell.notified().await;
+        holder.store.close().await;
+        assert!(read(other, "k", &[]).await.leases.is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_key_with_more_entries_than_fit_in_a_request_is_erased_whole() {
+    let (server, key) = (Ensemble::start(1), "é".repeat(100));
+    block_on(async {
+        let store = &mut *open(&server.url(), "n");
+        read(store, &key, &[]).await;
+        let nodes = server.nodes();
+        for batch in 0..20 {
+            let put = (0..100).map(|n| (format!("e-{batch}-{n}"), "{}".into())).collect();
+            write(store, &key, Change { put, ..state("{}") }).await;
+        }
+        let version = read(store, &key, &[]).await.version;
+        assert_eq!(server.nodes(), nodes + 2003);
+        assert!(store.erase(&key, version).await.unwrap());
+        assert_eq!(server.nodes(), nodes);
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn the_server_has_the_last_word_on_the_ttl() {
+    let server = Ensemble::start_on(&[LOOPBACK], "minSessionTimeout=3000\nmaxSessionTimeout=4000\n");
+    block_on(async {
+        for (asked, granted) in [(1, 3), (60, 4)] {
+            let mut holder = Holder::new(&server.url(), Duration::from_secs(asked)).await;
+            assert_eq!(holder.granted, Duration::from_secs(granted));
+            assert_eq!(holder.renew().await, Renewal::Kept(holder.granted));
+            assert_eq!(holder.store.inspect().await.unwrap().len(), usize::from(granted > asked));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_lease_survives_a_restart_but_not_the_loss_of_data() {
+    let mut server = Ensemble::start(1);
+    block_on(async {
+        let mut holder = Holder::new(&server.url(), LONG_TTL).await;
+        server.members[0].restart();
+        holder.keep().await;
+        common::no_version_repeats_after_data_is_lost(&server.url(), || {
+            server.wipe();
+            server.members[0].restart();
+        })
+        .await;
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn an_ensemble_works_while_it_has_a_quorum() {
+    let mut ensemble = Ensemble::start(3);
+    let url = ensemble.url();
+    common::an_outage_under_half_the_ttl_is_survived(&Backend::new(url.clone(), ensemble.ports(), ()));
+    block_on(async {
+        common::no_member_reads_stale(&url, &ensemble.members).await;
+        renewals_reconnect_without_ringing(&url).await;
+        let ready = Ensemble::wait_until_ready;
+        common::a_lease_survives_the_loss_of_any_one(&url, &mut ensemble, |it| &mut it.members, ready).await;
+        let follower = (ensemble.leader() + 1) % 3;
+        common::a_member_without_a_quorum_answers_nothing(&url, &mut ensemble.members, follower).await;
+    });
+}
+
+async fn renewals_reconnect_without_ringing(url: &str) {
+    const TTL: Duration = Duration::from_secs(10);
+    let (mut holder, bell) = (Holder::new(url, TTL).await, Bell::default());
+    holder.store.watch("k", holder.lease.id, bell.clone());
+    bell.notified().await;
+    for _ in 0..3 {
+        sleep(TTL / 40).await;
+        // The whole timeout is vouched for only by a connection made during the call.
+        assert_eq!(holder.renew().await, Renewal::Kept(TTL));
+    }
+    assert!(timeout(Duration::from_millis(100), bell.notified()).await.is_err());
+    let wake = Change { wake: vec![holder.lease.id], ..state("{}") };
+    write(&mut *open(url, &holder.namespace), "k", wake).await;
+    bell.notified().await;
+}
+
+#[cfg(feature = "zookeeper-tls")]
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn tls_checks_both_ends() {
+    use std::fs;
+
+    use crate::support::pki::Authority;
+    use crate::support::process::folder;
+
+    let (folder, port) = (folder(), free_port());
+    let (ours, theirs) = (Authority::new(folder.path(), "ours"), Authority::new(folder.path(), "theirs"));
+    let (own, client) = (ours.issue(Some("zk"), &["127.0.0.1"]), ours.issue(Some("me"), &["127.0.0.1"]));
+    let keys = folder.path().join("server.pem");
+    fs::write(&keys, [fs::read(&own.key).unwrap(), fs::read(&own.cert).unwrap()].concat()).unwrap();
+    let _server = Ensemble::start_on(
+        &[LOOPBACK],
+        &format!(
+            "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
+             secureClientPortAddress=127.0.0.1
+             secureClientPort={port}
+             ssl.keyStore.location={}
+             ssl.keyStore.type=PEM
+             ssl.trustStore.location={}
+             ssl.trustStore.type=PEM
+            ",
+            keys.display(),
+            ours.cert.display()
+        ),
+    );
+    let identity = format!("&sslcert={}&sslkey={}", client.cert.display(), client.key.display());
+    let url = |host: &str, authority: &Authority, identity: &str| {
+        format!("zks://{host}:{port}?sslrootcert={}{identity}", authority.cert.display())
+    };
+    try_url(&url("127.0.0.1", &ours, &identity)).unwrap();
+    assert_refused(&url("127.0.0.1", &theirs, &identity), "certificate authority");
+    assert_refused(&url("localhost", &ours, &identity), "host name");
+    assert_refused(&url("127.0.0.1", &ours, ""), "sslcert");
+}

@@ -1,0 +1,55 @@
+//! What can be seen to be unsafe about a cluster.
+
+use serde_json::json;
+
+use super::gateway::Gateway;
+use super::{encode, list, number};
+use crate::store::{Finding, Result};
+
+const DEFAULT_QUOTA_BYTES: f64 = 2_147_483_648.0;
+const NEARLY_FULL: f64 = 0.8;
+/// A cluster with more revisions than this should have compacted some.
+const MANY_REVISIONS: i64 = 10_000;
+
+pub fn findings(gateway: &mut Gateway, root: &str) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    let mut found = |problem: String, remedy: &str| findings.push(Finding { problem, remedy: remedy.into() });
+
+    let first_revision = json!({"key": encode(&format!("{root}/keys")), "revision": "1"});
+    match gateway.post("kv/range", &first_revision) {
+        Ok(reply) if number(&reply.body["header"]["revision"]) > MANY_REVISIONS => found(
+            "etcd has never compacted its history, so it will fill up and refuse every run".into(),
+            "start etcd with --auto-compaction-retention=1h",
+        ),
+        Err(error) if !error.says("compacted") => return Err(error.into()),
+        _ => {}
+    }
+
+    // A server may keep the rest for its administrators.
+    let mut ask = |path| match gateway.post(path, &json!({})) {
+        Err(error) if error.says("permission denied") => Ok(json!({})),
+        reply => reply.map(|reply| reply.body),
+    };
+    let (status, members) = (ask("maintenance/status")?, ask("cluster/member/list")?);
+    for error in list(&status["errors"]).iter().filter_map(|error| error.as_str()) {
+        found(
+            format!("etcd reports {:?}", error.trim()),
+            "remove the cause (for NOSPACE, compact and defragment), then run `etcdctl alarm disarm`",
+        );
+    }
+    let quota = gateway.metric("etcd_server_quota_backend_bytes").filter(|quota| *quota > 0.0);
+    let used = number(&status["dbSize"]) as f64 / quota.unwrap_or(DEFAULT_QUOTA_BYTES);
+    if used > NEARLY_FULL {
+        found(
+            format!("etcd has used {:.0}% of its quota, and refuses every run once it is full", used * 100.0),
+            "compact and defragment etcd, or raise --quota-backend-bytes",
+        );
+    }
+    if list(&members["members"]).len() > 1 && gateway.endpoints() == 1 {
+        found(
+            "the URL names one member of a cluster, so its loss stops running jobs".into(),
+            "unless that is a load balancer, list every member, as in etcd://HOST1,HOST2,HOST3",
+        );
+    }
+    Ok(findings)
+}
