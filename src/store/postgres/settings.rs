@@ -268,3 +268,6 @@ fn password_for(line: &str, login: [&str; 4]) -> Option<Secret> {
     let matches = fields.iter().zip(login).all(|(field, wanted)| field == "*" || field == wanted);
     fields.get(login.len()).filter(|_| matches).map(Secret::new)
 }
+
+#[cfg(test)]
+mod tests;
