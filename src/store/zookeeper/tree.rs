@@ -145,14 +145,12 @@ impl Tree {
             if tries > 0 {
                 self.clock(client).await?;
             }
-            match self.plan(client, key, (version, next), change).await? {
-                Some(writer) => {
-                    if applied(writer).await? {
-                        return Ok(Some(next));
-                    }
+            if let Some(writer) = self.plan(client, key, (version, next), change).await? {
+                if applied(writer).await? {
+                    return Ok(Some(next));
                 }
-                None if tries > 0 => return Ok(None),
-                None => {}
+            } else if tries > 0 {
+                return Ok(None);
             }
         }
         Err(busy())

@@ -28,6 +28,10 @@ forceSync=no
 preAllocSize=1024
 ";
 
+/// Debian's jar does not name all of Netty that TLS needs.
+const CLASS_PATH: &str =
+    "/usr/share/java/zookeeper.jar:/usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar";
+
 const JVM: &[&str] = &["-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"];
 
 pub fn single() -> Backend {
@@ -106,7 +110,7 @@ impl Ensemble {
             command
                 .args(JVM)
                 .args(["-Dzookeeper.jmx.log4j.disable=true", "-Dzookeeper.nio.numWorkerThreads=2"]);
-            command.args(["-cp", "/usr/share/java/zookeeper.jar", main]).arg(home.join("zoo.cfg"));
+            command.args(["-cp", CLASS_PATH, main]).arg(home.join("zoo.cfg"));
             Member::start(SocketAddr::new(*ip, port), command, home.join("log"))
         };
         let ensemble = Self { members: addresses.iter().enumerate().map(start).collect(), folder };

@@ -160,7 +160,7 @@ pub fn too_large_a_write_is_refused(backend: &Backend) {
     assert!(matches!(&result, Err(Fault::Refused(text)) if text.contains("store less")), "{result:?}");
 }
 
-/// Each member in turn hangs and then dies, so the leader and the holder's own are among them.
+/// Each member in turn hangs, comes back and dies, so the leader and the holder's own are among them.
 pub async fn a_lease_survives_the_loss_of_any_one<C>(
     url: &str,
     cluster: &mut C,
@@ -175,6 +175,8 @@ pub async fn a_lease_survives_the_loss_of_any_one<C>(
             Access { patience: Duration::from_millis(500), ttl: LONG_TTL, ..access(&holder.namespace) };
         let newcomer = &mut *opener(url, &access).unwrap()();
         assert_eq!(read(newcomer, "k", &[]).await.leases, [holder.lease.id].into());
+        members(cluster)[index].thaw();
+        holder.keep().await;
         members(cluster)[index].kill();
         holder.keep().await;
         members(cluster)[index].restart();
