@@ -1,8 +1,9 @@
-//! The clock that deadlines are counted on.
+//! The clock that deadlines are counted on, and arithmetic on time that cannot overflow.
 
 use std::ops::Add;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -29,4 +30,18 @@ impl Add<Duration> for Moment {
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span))
     }
+}
+
+/// `span` after `time`, or the end of time.
+pub fn later(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_add(span).unwrap_or(Timestamp::MAX)
+}
+
+/// From `earlier` to `time`, or zero if they are the other way round.
+pub fn between(earlier: Timestamp, time: Timestamp) -> Duration {
+    time.duration_since(earlier).try_into().unwrap_or_default()
+}
+
+pub fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -160,8 +160,8 @@ pub enum Commit {
 pub enum Renewal {
     /// The lease lasts at least this long from when the call began.
     Kept(Duration),
-    /// Kept, but one of the stores behind this one lacks it. Starting it again mends that.
-    Frayed(Duration),
+    /// Only some of the stores behind this one have it. Starting it again mends that.
+    Frayed,
     Gone,
 }
 

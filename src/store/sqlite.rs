@@ -16,6 +16,7 @@ use super::backend::{Access, Opener};
 use super::blocking::{self, Driver, Server};
 use super::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version, url};
 use crate::clock::Moment;
+use crate::procfs;
 
 /// A lease expires by the time since boot, which no change of the wall clock moves. `wall_expiry`
 /// serves a reader that does not share that `clock`, such as one after a reboot.
@@ -103,9 +104,8 @@ impl Server for File {
         if !db.table_exists(None, "cronlock_leases")? {
             db.execute_batch(SCHEMA)?;
         }
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let time_namespace = fs::read_link("/proc/self/ns/time").unwrap_or_default();
-        let clock = format!("{}{}", boot.trim(), time_namespace.display());
+        let clock = format!("{}{}", procfs::boot_id(), time_namespace.display());
         Ok(Sqlite { db, prefix: format!("{}/", self.namespace), clock })
     }
 }

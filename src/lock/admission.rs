@@ -1,0 +1,352 @@
+//! Who may run: the rules as plain functions of a draft.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::claim::{Claim, Occasion, Piece};
+use super::draft::{Draft, above};
+use super::history::{Outcome, Run};
+use super::record::Unknown;
+use super::request::{Mode, Request};
+use super::routing;
+use super::state::{Holder, Pause, State, Waiter, has_room};
+use crate::clock::{between, later, millis};
+use crate::store::{LeaseChange, Result};
+
+/// Why the job does not run here.
+#[derive(Clone, Debug)]
+pub enum Skip {
+    Held {
+        node: String,
+        program: String,
+        run_id: Uuid,
+        age: Duration,
+    },
+    /// The run has ended, but its `--hold` has not.
+    OnHold {
+        node: String,
+        left: Duration,
+    },
+    /// Others were waiting first.
+    Queued {
+        node: String,
+        age: Duration,
+    },
+    Claimed {
+        occasion: Occasion,
+        node: String,
+        programs: Vec<String>,
+        age: Duration,
+    },
+    /// Another host ran the job during our head start.
+    Overtaken,
+    Paused(Pause),
+    /// This call has been to every shard that it can have.
+    NoShardLeft,
+}
+
+pub(super) enum Verdict {
+    Admit(Offer),
+    /// An earlier commit of ours got through.
+    AlreadyAdmitted,
+    /// An ancestor holds the key.
+    Nested(Box<Run>),
+    /// It may change, so it is worth waiting for.
+    Busy(Skip),
+    /// For `--failover`: another host runs our claim, or ran it and died.
+    StandBy(Skip),
+    Skip(Skip),
+    /// The key is in use with another number of slots or shards.
+    Disagree {
+        node: String,
+        mode: Mode,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Offer {
+    piece: Piece,
+    from_claim: bool,
+}
+
+/// One run that wants the key.
+pub(super) struct Candidate<'a> {
+    pub request: &'a Request,
+    pub run_id: Uuid,
+}
+
+impl Candidate<'_> {
+    /// `unvisited` has the shards that this call has not run yet.
+    pub fn judge(&self, draft: &mut Draft, unvisited: &BTreeSet<u32>) -> Result<Verdict> {
+        let request = self.request;
+        draft.bury_the_dead(Some(self.run_id))?;
+        // Only with `--fallback` can another store have admitted a rival beside us.
+        let rivals = || draft.state.running().filter(|holder| holder.run.run_id != self.run_id);
+        if let Some(ours) = draft.state.running_as(self.run_id)
+            && has_room(&request.mode, rivals().map(|holder| &holder.mode))
+            && rivals().all(|holder| holder.run.shard.is_none() || holder.run.shard != ours.run.shard)
+        {
+            return Ok(Verdict::AlreadyAdmitted);
+        }
+        self.undo_admission(draft)?;
+        let (state, now) = (&draft.state, draft.now);
+
+        let is_ancestor = |holder: &&Holder| {
+            holder.machine == request.who.machine && (request.who.descends_from)(holder.process)
+        };
+        if let Some(holder) = state.running().find(is_ancestor) {
+            return Ok(Verdict::Nested(Box::new(holder.run.clone())));
+        }
+        let claim = self.claim_in_force(draft)?;
+        if let Some((node, mode)) = self.disagreement(state, claim.as_ref()) {
+            return Ok(Verdict::Disagree { node: node.clone(), mode: mode.clone() });
+        }
+
+        let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
+        let Some(first) = offers.peek().copied() else {
+            return Ok(self.with_nothing_to_run(draft, claim.as_ref()));
+        };
+        if let Some(pause) = state.paused_at(now) {
+            return Ok(Verdict::Skip(Skip::Paused(pause.clone())));
+        }
+        let obstacle = match self.obstacle_to_mode(state, now) {
+            Some(obstacle) => obstacle,
+            None => match (
+                self.holder_of(state, first),
+                offers.find(|offer| self.holder_of(state, *offer).is_none()),
+            ) {
+                (Some(holder), None) => held_by(holder, now),
+                (_, free) => return Ok(Verdict::Admit(free.unwrap_or(first))),
+            },
+        };
+        let is_rescue = request.failover && first.piece.deaths > 0;
+        Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
+    }
+
+    fn claim_in_force(&self, draft: &Draft) -> Result<Option<Claim>> {
+        let Some(occasion) = self.request.occasion() else { return Ok(None) };
+        // A firing never comes again, so its claim counts for as long as it is stored.
+        let has_lapsed = |claim: &Claim| {
+            occasion.firing().is_none()
+                && claim.keep_until < draft.now
+                && self.colleague(&draft.state).is_none()
+        };
+        Ok(draft.claim(occasion)?.filter(|claim| !claim.is_unused() && !has_lapsed(claim)))
+    }
+
+    /// A holder that is running the same claim.
+    fn colleague<'a>(&self, state: &'a State) -> Option<&'a Holder> {
+        let occasion = self.request.occasion()?;
+        state.running().find(|holder| holder.run.occasion.as_ref() == Some(occasion))
+    }
+
+    fn disagreement<'a>(&self, state: &'a State, claim: Option<&'a Claim>) -> Option<(&'a String, &'a Mode)> {
+        let ours = &self.request.mode;
+        let holders = state.running().map(|holder| (&holder.run.node, &holder.mode));
+        let waiters = state.queue.iter().map(|waiter| (&waiter.node, &waiter.mode));
+        let same_kind = |mode: &Mode| std::mem::discriminant(mode) == std::mem::discriminant(ours);
+        let pinned = claim.map(|claim| (&claim.node, &claim.mode));
+        pinned
+            .into_iter()
+            .chain(holders.chain(waiters).filter(|(_, mode)| same_kind(mode)))
+            .find(|(_, mode)| *mode != ours)
+    }
+
+    fn offers<'a>(
+        &'a self,
+        claim: Option<&'a Claim>,
+        unvisited: &'a BTreeSet<u32>,
+    ) -> Box<dyn Iterator<Item = Offer> + 'a> {
+        let from_claim = self.request.claim.is_some();
+        match claim {
+            Some(claim) if claim.may_be_repeated_by(self.request) => {
+                Box::new([Offer { piece: Piece::default(), from_claim: false }].into_iter())
+            }
+            Some(claim) => {
+                let pieces = claim.offers(self.request).filter(|piece| unvisited.contains(&piece.shard));
+                Box::new(pieces.map(move |piece| Offer { piece, from_claim }))
+            }
+            None => Box::new(
+                unvisited.iter().map(move |shard| Offer { piece: Piece::untried(*shard), from_claim }),
+            ),
+        }
+    }
+
+    fn with_nothing_to_run(&self, draft: &Draft, claim: Option<&Claim>) -> Verdict {
+        let Some((occasion, claim)) = self.request.occasion().zip(claim) else {
+            return Verdict::Skip(Skip::NoShardLeft);
+        };
+        match self.colleague(&draft.state) {
+            Some(holder) if self.request.failover => Verdict::StandBy(held_by(holder, draft.now)),
+            // If that run fails, the id is open again.
+            Some(holder) if occasion.firing().is_none() => Verdict::Busy(held_by(holder, draft.now)),
+            _ => Verdict::Skip(Skip::Claimed {
+                occasion: occasion.clone(),
+                node: claim.node.clone(),
+                programs: claim.programs.clone(),
+                age: between(claim.since, draft.now),
+            }),
+        }
+    }
+
+    /// Waiters ahead of us count as holders, so nobody jumps the queue and no writer starves.
+    fn obstacle_to_mode(&self, state: &State, now: Timestamp) -> Option<Skip> {
+        let ahead = || state.queue.iter().take(self.place_in_queue(state));
+        let holders = || state.holders.iter().map(|holder| &holder.mode);
+        if !has_room(&self.request.mode, holders()) {
+            state.holders.first().map(|holder| held_by(holder, now))
+        } else if !has_room(&self.request.mode, holders().chain(ahead().map(|waiter| &waiter.mode))) {
+            ahead()
+                .next()
+                .map(|first| Skip::Queued { node: first.node.clone(), age: between(first.since, now) })
+        } else {
+            None
+        }
+    }
+
+    fn holder_of<'a>(&self, state: &'a State, offer: Offer) -> Option<&'a Holder> {
+        state.holders.iter().find(|holder| holder.run.shard == Some(offer.piece.shard))
+    }
+
+    /// Where we stand or would stand. `--replace` goes ahead of those that only wait.
+    fn place_in_queue(&self, state: &State) -> usize {
+        let goes_after = |waiter: &&Waiter| waiter.replaces || !self.request.replace;
+        state.place_of(self.run_id).unwrap_or_else(|| state.queue.iter().take_while(goes_after).count())
+    }
+
+    /// Takes the lease and the claim in one step.
+    pub fn admit(&self, draft: &mut Draft, offer: Offer, waited: Duration) -> Result<()> {
+        let (request, now) = (self.request, draft.now);
+        if let Some(claiming) = &request.claim {
+            let name = claiming.occasion.entry();
+            let is_new = draft.claim(&claiming.occasion)?.is_none();
+            let mut claim = self.claim_in_force(draft)?.unwrap_or_else(|| Claim::new(request, now));
+            claim.note_run(request, claiming, now);
+            if offer.from_claim {
+                claim.take(offer.piece.shard, request, now);
+            }
+            if is_new {
+                draft.schedule_sweep(name.clone(), claim.keep_until)?;
+            }
+            draft.state.claims.insert(name, claim);
+            if claiming.occasion.firing().is_some() {
+                draft.state.overdue_at = claiming.overdue_at;
+            }
+        }
+        draft.state.tally.keep = request.keep_runs.or(draft.state.tally.keep);
+        let mut run = Run::new(draft.next_number(), self.run_id, request, now);
+        let state = &mut draft.state;
+        state.token = above(state.token, now);
+        state.admitted = state.token;
+        run.token = Some(state.token);
+        run.shard = request.mode.shards().map(|_| offer.piece.shard);
+        run.attempt = offer.piece.attempts.saturating_add(1);
+        (run.waited_ms, run.degraded) = (millis(waited), draft.degraded);
+
+        // A pause that is still here has run out. The breaker's goes on for all but this trial.
+        state.pause = state
+            .pause
+            .take()
+            .filter(|pause| pause.breaker)
+            .zip(request.breaker)
+            .map(|(pause, breaker)| Pause { until: Some(later(now, breaker.cooldown)), ..pause });
+        routing::note_turn(state, request);
+        state.queue.retain(|waiter| waiter.run_id != self.run_id);
+        let wants_the_same = |waiter: &&Waiter| waiter.occasion.is_some() && waiter.occasion == run.occasion;
+        draft.wake.extend(state.queue.iter().filter(wants_the_same).map(|waiter| waiter.run_id));
+        state.holders.push(Holder {
+            run,
+            mode: request.mode.clone(),
+            machine: request.who.machine.clone(),
+            process: request.who.process,
+            piece: offer.piece,
+            owns_piece: offer.from_claim,
+            hold_until: (!request.hold.is_zero()).then(|| later(now, request.hold)),
+            stop: None,
+            unknown: Unknown::new(),
+        });
+        Ok(())
+    }
+
+    /// Joins the queue, and for `--replace` asks the holders to stop. Returns whether that is news.
+    pub fn enqueue(&self, draft: &mut Draft) -> bool {
+        let request = self.request;
+        let is_new = draft.state.place_of(self.run_id).is_none();
+        if is_new {
+            let waiter = Waiter {
+                run_id: self.run_id,
+                node: request.who.node.clone(),
+                since: draft.now,
+                mode: request.mode.clone(),
+                occasion: request.occasion().cloned(),
+                replaces: request.replace,
+                unknown: Unknown::new(),
+            };
+            draft.state.queue.insert(self.place_in_queue(&draft.state), waiter);
+        }
+        let is_outdated = |holder: &Holder| {
+            holder.run.occasion.is_none() || holder.run.occasion.as_ref() != request.occasion()
+        };
+        let stopped_one = request.replace && draft.ask_to_stop(&request.who.node, is_outdated);
+        is_new || stopped_one
+    }
+
+    /// Records a firing that found the key busy. Returns false if there is nothing to record.
+    pub fn record_missed(&self, draft: &mut Draft) -> Result<bool> {
+        let Some(claiming) = &self.request.claim else { return Ok(false) };
+        let Some(firing) = claiming.occasion.firing() else { return Ok(false) };
+        let is_repeat =
+            self.claim_in_force(draft)?.is_some_and(|claim| claim.may_be_repeated_by(self.request));
+        if is_repeat || !draft.state.tally.note_missed(firing) {
+            return Ok(false);
+        }
+        let mut run = Run::new(draft.next_number(), self.run_id, self.request, draft.now);
+        run.outcome = Outcome::Missed;
+        draft.record(&mut run)?;
+        Ok(true)
+    }
+
+    /// Whether there is anything to withdraw.
+    pub fn is_listed(&self, draft: &Draft) -> Result<bool> {
+        let claim = self.request.occasion().map(|occasion| draft.claim(occasion)).transpose()?.flatten();
+        Ok(draft.state.place_of(self.run_id).is_some()
+            || draft.state.holders.iter().any(|holder| holder.run.run_id == self.run_id)
+            || claim.is_some_and(|mut claim| claim.recall(self.run_id).is_some()))
+    }
+
+    /// Leaves the key as if this run had never come.
+    pub fn withdraw(&self, draft: &mut Draft) -> Result<()> {
+        draft.state.queue.retain(|waiter| waiter.run_id != self.run_id);
+        draft.lease = Some(LeaseChange::End(self.run_id));
+        self.undo_admission(draft)
+    }
+
+    /// Gives back the piece of a run that never started, also if others took that run for dead.
+    fn undo_admission(&self, draft: &mut Draft) -> Result<()> {
+        let unstarted =
+            draft.take_holder(self.run_id).filter(|holder| holder.is_running() && holder.owns_piece);
+        let Some(occasion) = self.request.occasion() else { return Ok(()) };
+        let Some(mut claim) = draft.claim(occasion)? else { return Ok(()) };
+        let alive_after_all = claim.recall(self.run_id).map(|piece| Piece {
+            attempts: piece.attempts.saturating_sub(1),
+            deaths: piece.deaths.saturating_sub(1),
+            ..piece
+        });
+        if let Some(piece) = unstarted.map(|holder| holder.piece).or(alive_after_all) {
+            claim.give_back(piece, None);
+            draft.state.claims.insert(occasion.entry(), claim);
+        }
+        Ok(())
+    }
+}
+
+fn held_by(holder: &Holder, now: Timestamp) -> Skip {
+    let Run { node, program, run_id, started, .. } = holder.run.clone();
+    match holder.hold_until.filter(|_| !holder.is_running()) {
+        Some(until) => Skip::OnHold { node, left: between(now, until) },
+        None => Skip::Held { node, program, run_id, age: between(started, now) },
+    }
+}

@@ -1,0 +1,236 @@
+//! Several stores that act as one while any of them answers.
+//!
+//! Every change goes to each store that answers, in order, and a holder or a claim in any of them
+//! counts. Two hosts that reach no store in common both run: only a quorum prevents that.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::combine::{self, Member};
+use super::record::{self, Stored};
+use super::state::State;
+use crate::store::{
+    Bell, Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Store,
+    Version,
+};
+
+/// One dropped connection does not make a store down.
+const TRIES: u32 = 3;
+const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(15);
+const RETRY_DOWN_STORE_AFTER: Duration = Duration::from_secs(5);
+/// A holder must be able to wait for a hung store and still renew in time.
+const WAITS_PER_TTL: u32 = 8;
+
+pub struct Fallback {
+    stores: Vec<Tracked>,
+    /// How long a store may take before it counts as down.
+    patience: Duration,
+    /// Stands for the versions in `stores`.
+    version: Version,
+    /// The leases at the last read.
+    leases: BTreeSet<LeaseId>,
+}
+
+struct Tracked {
+    member: Member,
+    /// `None` if it had no part in the last read.
+    version: Option<Version>,
+    /// Its state at the last read.
+    state: Option<String>,
+    down_since: Option<Instant>,
+}
+
+impl Tracked {
+    async fn call<T>(
+        &mut self,
+        patience: Duration,
+        call: &impl AsyncFn(&mut dyn Store) -> Result<T>,
+    ) -> Result<T> {
+        let tries = async {
+            for _ in 1..TRIES {
+                match call(&mut *self.member.store).await {
+                    Err(Fault::Unreachable(_)) => sleep(PAUSE_BETWEEN_TRIES).await,
+                    result => return result,
+                }
+            }
+            call(&mut *self.member.store).await
+        };
+        let result = combine::within(patience, tries).await;
+        self.down_since = result.is_err().then(Instant::now);
+        result.map_err(|fault| combine::blame(&self.member.name, fault))
+    }
+
+    fn is_down(&self) -> bool {
+        self.down_since.is_some_and(|since| since.elapsed() < RETRY_DOWN_STORE_AFTER)
+    }
+}
+
+/// The answers of the stores that gave one. A refusal is not an outage, and is not passed over.
+fn answered<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {
+    let (mut answers, mut faults) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(answer) => answers.push(answer),
+            Err(refusal @ Fault::Refused(_)) => return Err(refusal),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    if answers.is_empty() { Err(combine::together(&faults)) } else { Ok(answers) }
+}
+
+impl Fallback {
+    pub fn new(members: Vec<Member>, patience: Duration) -> Self {
+        let stores = members.into_iter().map(|member| Tracked {
+            member,
+            version: None,
+            state: None,
+            down_since: None,
+        });
+        Self { stores: stores.collect(), patience, version: Version::ABSENT, leases: BTreeSet::new() }
+    }
+
+    async fn ask_all<T>(&mut self, call: impl AsyncFn(&mut dyn Store) -> Result<T>) -> Vec<Result<T>> {
+        join_all(self.stores.iter_mut().map(|store| store.call(self.patience, &call))).await
+    }
+
+    /// A newcomer that a later store turned down must not look admitted in the `earlier` ones.
+    async fn roll_back(&mut self, key: &str, earlier: usize, change: &Change) -> Result<Commit> {
+        let Some(lease) = change.started().filter(|lease| !self.leases.contains(&lease.id)) else {
+            return Ok(Commit::Conflict);
+        };
+        for tracked in self.stores.iter_mut().take(earlier) {
+            let Some(version) = tracked.version.take() else { continue };
+            let state = tracked.state.take().unwrap_or_default();
+            let undo = Change { state, lease: Some(LeaseChange::End(lease.id)), ..Change::default() };
+            tracked.call(self.patience, &async |store| store.commit(key, version, &undo).await).await?;
+        }
+        Ok(Commit::Conflict)
+    }
+
+    fn next_version(&mut self) -> Version {
+        self.version.0 += 1;
+        self.version
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for Fallback {
+    async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
+        let (version, patience, all) = (self.next_version(), self.patience, self.stores.len());
+        let all_down = self.stores.iter().all(Tracked::is_down);
+        self.stores.iter_mut().for_each(|store| store.version = None);
+        let read = async |tracked: &mut Tracked| {
+            let snapshot = tracked.call(patience, &async |store| store.read(key, names).await).await?;
+            (tracked.version, tracked.state) = (Some(snapshot.version), snapshot.state.clone());
+            Ok(snapshot)
+        };
+        let asked = self.stores.iter_mut().filter(|store| all_down || !store.is_down());
+        let snapshots = answered(join_all(asked.map(read)).await)?;
+        let merged = Snapshot { version, degraded: snapshots.len() < all, ..merge(snapshots)? };
+        self.leases.clone_from(&merged.leases);
+        Ok(merged)
+    }
+
+    async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
+        if version != self.version {
+            return Ok(Commit::Conflict);
+        }
+        let (version, mut results) = (self.next_version(), Vec::new());
+        for (place, tracked) in self.stores.iter_mut().enumerate() {
+            let Some(expected) = tracked.version.take() else { continue };
+            results.push(
+                match tracked
+                    .call(self.patience, &async |store| store.commit(key, expected, change).await)
+                    .await
+                {
+                    Ok(Commit::Conflict) => return self.roll_back(key, place, change).await,
+                    Ok(Commit::Done { version, granted }) => {
+                        tracked.version = Some(version);
+                        Ok(granted)
+                    }
+                    Err(fault) => Err(fault),
+                },
+            );
+        }
+        Ok(Commit::Done { version, granted: answered(results)?.into_iter().flatten().min() })
+    }
+
+    async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
+        self.patience = self.patience.min(lease.ttl / WAITS_PER_TTL);
+        Ok(combine::renewal(&answered(self.ask_all(async |store| store.renew(key, lease).await).await)?))
+    }
+
+    /// Needs every store, as one that missed it would bring the key back.
+    async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
+        if let Some(away) = self.stores.iter().find(|store| store.version.is_none()) {
+            return Err(combine::blame(&away.member.name, Fault::unreachable("no answer")));
+        }
+        let mut erased = version == self.version;
+        for Tracked { member, version, .. } in &mut self.stores {
+            if let Some(version) = version.filter(|version| erased && *version != Version::ABSENT) {
+                erased = member.store.erase(key, version).await?;
+            }
+        }
+        Ok(erased)
+    }
+
+    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+        Ok(combine::merge_scans(answered(self.ask_all(async |store| store.scan().await).await)?))
+    }
+
+    async fn inspect(&mut self) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for Tracked { member, .. } in &mut self.stores {
+            findings.extend(combine::inspect(&member.name, self.patience, member.store.inspect()).await);
+        }
+        Ok(findings)
+    }
+
+    /// The store that can ring may be the one that is down, so polling goes on.
+    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
+        for store in &mut self.stores {
+            store.member.store.watch(key, lease, bell.clone());
+        }
+        false
+    }
+
+    async fn close(&mut self) {
+        join_all(
+            self.stores.iter_mut().filter(|store| !store.is_down()).map(|store| store.member.store.close()),
+        )
+        .await;
+    }
+}
+
+/// The latest state, with the live holders and the claims that only the other stores know of.
+fn merge(mut snapshots: Vec<Snapshot>) -> Result<Snapshot> {
+    snapshots.sort_by_cached_key(combine::state_revision);
+    let mut merged = snapshots.pop().unwrap_or_default();
+    for other in snapshots {
+        if let (Some(ours), Some(theirs)) = (&merged.state, &other.state)
+            && ours != theirs
+            && !theirs.is_empty()
+        {
+            let (Stored { value: mut ours, revision, .. }, theirs) =
+                (record::decode::<State>(ours)?, record::decode::<State>(theirs)?);
+            ours.token = ours.token.max(theirs.value.token);
+            ours.admitted = ours.admitted.max(theirs.value.admitted);
+            for holder in theirs.value.running().filter(|holder| other.leases.contains(&holder.run.run_id)) {
+                let known = ours.holders.iter().map(|known| &known.run).chain(&ours.tally.last);
+                if known.into_iter().all(|run| run.run_id != holder.run.run_id) {
+                    ours.holders.push(holder.clone());
+                }
+            }
+            merged.state = Some(record::encode(&ours, revision)?);
+            for (name, claim) in &theirs.value.claims {
+                combine::offer_entry(&mut merged, name.clone(), record::encode(claim, theirs.revision)?);
+            }
+        }
+        combine::absorb(&mut merged, other);
+    }
+    Ok(merged)
+}

@@ -1,0 +1,369 @@
+//! Having the key: renewing it, losing it and giving it back.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::admission::Candidate;
+use super::draft::Draft;
+use super::history::{Outcome, Run, output_entry, run_entry};
+use super::link::{Edit, Link};
+use super::request::{Breaker, Request};
+use super::state::{Holder, Pause};
+use crate::clock::{Moment, later, millis};
+use crate::store::{Bell, Commit, Fault, LeaseChange, Renewal, Result};
+
+pub(super) const RENEWALS_PER_TTL: u32 = 6;
+const RETRIES_PER_TTL: u32 = 60;
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A job that ends sooner is spared the cost of a second connection.
+const WATCH_AFTER: Duration = Duration::from_millis(100);
+/// A run that lost its lease is not kept long by a store that is still away.
+const TIME_TO_REPORT_LOSS: Duration = Duration::from_secs(1);
+
+/// When a job must be gone unless its lease is renewed.
+///
+/// Renewals go out every sixth of the TTL, so an outage of half of it ends by two thirds, before `term`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadline {
+    sent: Moment,
+    pub ttl: Duration,
+}
+
+impl Deadline {
+    /// The store started counting no earlier than the request was `sent`.
+    pub fn after(sent: Moment, granted: Duration) -> Self {
+        Self { sent, ttl: granted }
+    }
+
+    pub fn term(self) -> Moment {
+        self.sent + self.ttl / 100 * 75
+    }
+
+    pub fn kill(self) -> Moment {
+        self.sent + self.ttl / 100 * 90
+    }
+
+    /// From TERM to KILL.
+    pub fn grace(self) -> Duration {
+        self.kill().since(self.term())
+    }
+
+    /// For when even the guard is frozen.
+    pub fn last_resort(self) -> Moment {
+        self.sent + self.ttl / 100 * 95
+    }
+
+    fn next_renewal(self) -> Moment {
+        self.sent + self.ttl / RENEWALS_PER_TTL
+    }
+}
+
+pub enum News {
+    Renewed(Deadline),
+    /// The store had forgotten us, and we took the key back.
+    Restored,
+    /// By this node.
+    StopAsked(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum Loss {
+    /// No renewal got through in time. With the last fault, if there was one.
+    Silence(Option<Fault>),
+    /// The store no longer has our lease.
+    Revoked,
+    /// Another run has had the key.
+    Taken,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub exit_code: Option<u8>,
+    pub duration: Duration,
+    pub output: Option<String>,
+}
+
+/// The output of a run, as stored.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Output {
+    pub run_id: Uuid,
+    pub text: String,
+}
+
+pub struct Held<'a> {
+    link: &'a mut Link,
+    request: &'a Request,
+    holder: Holder,
+    /// The key as we last saw it, and when.
+    view: (Draft, Moment),
+    deadline: Deadline,
+    bell: Option<Bell>,
+}
+
+impl<'a> Held<'a> {
+    pub(super) fn new(
+        link: &'a mut Link,
+        request: &'a Request,
+        run_id: Uuid,
+        draft: Draft,
+        deadline: Deadline,
+        bell: Option<Bell>,
+    ) -> Result<Self> {
+        let holder = draft
+            .state
+            .running_as(run_id)
+            .cloned()
+            .ok_or_else(|| Fault::refused("the run was not admitted"))?;
+        Ok(Self { link, request, holder, view: (draft, deadline.sent), deadline, bell })
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.holder.run
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+
+    /// Renews the lease until it is lost. It may be dropped at any point, and called again.
+    pub async fn keep(&mut self, mut tell: impl FnMut(News)) -> Loss {
+        loop {
+            if let Some(asker) = &self.holder.stop {
+                tell(News::StopAsked(asker.clone()));
+            }
+            self.rest().await;
+            let mut fault = None;
+            let time_left = self.deadline.term().since(self.now());
+            let renewal = timeout(time_left, self.renew(&mut fault, &mut tell)).await;
+            match renewal {
+                // A late answer is no use: the job may have been told to end already.
+                Ok(Ok(deadline)) if self.now() < self.deadline.term() => self.deadline = deadline,
+                Ok(Err(loss)) => return loss,
+                _ => return Loss::Silence(fault),
+            }
+            tell(News::Renewed(self.deadline));
+        }
+    }
+
+    /// Until the next renewal is due, or there is news.
+    async fn rest(&mut self) {
+        let due = self.deadline.next_renewal().since(self.now());
+        let watch = async {
+            if self.bell.is_none() {
+                sleep(WATCH_AFTER).await;
+            }
+            let bell = self.bell.get_or_insert_with(|| {
+                let bell = Bell::default();
+                self.link.store.watch(self.link.key.as_str(), self.holder.run.run_id, bell.clone());
+                bell
+            });
+            bell.notified().await;
+        };
+        let _ = timeout(due, watch).await;
+    }
+
+    async fn renew(
+        &mut self,
+        fault: &mut Option<Fault>,
+        tell: &mut impl FnMut(News),
+    ) -> std::result::Result<Deadline, Loss> {
+        loop {
+            match self.try_to_renew(tell).await {
+                Ok(verdict) => return verdict,
+                Err(latest) => *fault = Some(latest),
+            }
+            sleep((self.deadline.ttl / RETRIES_PER_TTL).min(LONGEST_RETRY_PAUSE).mul_f64(fastrand::f64()))
+                .await;
+        }
+    }
+
+    async fn try_to_renew(
+        &mut self,
+        tell: &mut impl FnMut(News),
+    ) -> Result<std::result::Result<Deadline, Loss>> {
+        let (run_id, sent) = (self.holder.run.run_id, self.now());
+        let lease = self.request.lease(run_id);
+        let renewal = self.link.store.renew(self.link.key.as_str(), lease).await?;
+        let mut draft = self.link.read(&self.request.entries()).await?;
+        let seen = self.now();
+
+        let listed = draft.state.running_as(run_id);
+        let is_forgotten = listed.is_none();
+        self.holder.stop = listed.and_then(|holder| holder.stop.clone()).or(self.holder.stop.take());
+        let granted = match (listed, renewal) {
+            (Some(_), Renewal::Kept(granted)) => Some(granted),
+            (Some(_), Renewal::Gone) => return Ok(Err(Loss::Revoked)),
+            (None, _) if Some(draft.state.admitted) >= self.holder.run.token => return Ok(Err(Loss::Taken)),
+            // Nobody has been admitted over us, and the commit makes sure that nobody is.
+            (None, _) | (Some(_), Renewal::Frayed) => {
+                if is_forgotten {
+                    self.restore(&mut draft)?;
+                }
+                draft.lease = Some(LeaseChange::Start(lease));
+                match self.link.commit(&mut draft).await? {
+                    Commit::Done { granted, .. } => granted,
+                    Commit::Conflict => return Err(Fault::unreachable("other hosts keep changing the key")),
+                }
+            }
+        };
+        if is_forgotten {
+            tell(News::Restored);
+        }
+        self.holder.run.degraded |= draft.degraded;
+        self.view = (draft, seen);
+        Ok(Ok(Deadline::after(sent, granted.unwrap_or_default())))
+    }
+
+    /// Puts our lease and claim back into a key that has lost them.
+    fn restore(&self, draft: &mut Draft) -> Result<()> {
+        let mut holder = self.holder.clone();
+        holder.run.number = draft.next_number();
+        if let Some(occasion) = &holder.run.occasion
+            && let Some(ours) = self.view.0.claim(occasion)?
+        {
+            let stored = draft.claim(occasion)?;
+            if stored.is_none() {
+                draft.schedule_sweep(occasion.entry(), ours.keep_until)?;
+            }
+            let mut claim = stored.filter(|stored| stored.taken() > ours.taken()).unwrap_or(ours);
+            claim.take(holder.piece.shard, self.request, holder.run.started);
+            draft.state.claims.insert(occasion.entry(), claim);
+        }
+        draft.state.token = draft.state.token.max(holder.run.token.unwrap_or(0));
+        draft.state.queue.retain(|waiter| waiter.run_id != holder.run.run_id);
+        draft.state.holders.push(holder);
+        Ok(())
+    }
+
+    /// Records a failed attempt and begins the next, keeping the key. It returns in time to renew.
+    pub async fn next_attempt(&mut self, report: &Report) {
+        let (run_id, attempt) = (self.holder.run.run_id, self.holder.run.attempt.saturating_add(1));
+        let rule = |draft: &mut Draft| {
+            let Some(mut holder) =
+                draft.state.running_as(run_id).filter(|holder| holder.run.attempt < attempt).cloned()
+            else {
+                return Ok(Edit::Leave(()));
+            };
+            draft.take_holder(run_id);
+            let mut ended = holder.run.clone();
+            report.fill(&mut ended);
+            draft.record(&mut ended)?;
+            report.store_output(draft, &ended)?;
+            (holder.run.number, holder.run.attempt) = (draft.next_number(), attempt);
+            (holder.run.started, holder.run.waited_ms) = (draft.now, 0);
+            draft.state.holders.push(holder);
+            Ok(Edit::Commit(()))
+        };
+        // The record is worth less than the lease.
+        let _ = self.link.update(self.deadline.ttl / RENEWALS_PER_TTL, None, &[], rule).await;
+        self.holder.run.attempt = attempt;
+    }
+
+    /// Writes the result and frees the key in one step. Returns the pause, if it tripped the breaker.
+    pub async fn release(self, report: &Report) -> Result<Option<Pause>> {
+        let guess = self.current_view();
+        let Self { link, request, holder: ours, deadline, bell, .. } = self;
+        let run_id = ours.run.run_id;
+        let mut tripped = None;
+        let rule = |draft: &mut Draft| {
+            draft.lease = Some(LeaseChange::End(run_id));
+            draft.transient = request.claim.is_none() && request.hold.is_zero() && request.breaker.is_none();
+            draft.wake.extend(bell.as_ref().map(|_| run_id));
+            let listed = draft.state.running_as(run_id).cloned();
+            let mut holder = listed.clone().unwrap_or_else(|| ours.clone());
+            (holder.run.attempt, holder.run.degraded) = (ours.run.attempt, ours.run.degraded);
+            report.fill(&mut holder.run);
+            if listed.is_some() {
+                draft.take_holder(run_id);
+                draft.retire(&mut holder)?;
+                tripped = apply_breaker(draft, &holder.run, request.breaker);
+            } else if !correct_record(draft, &mut holder)? {
+                return Ok(Edit::Commit(()));
+            }
+            report.store_output(draft, &holder.run).map(Edit::Commit)
+        };
+        let limit = match (report.outcome, &request.claim) {
+            (Outcome::Lost, _) => TIME_TO_REPORT_LOSS,
+            // Without its result, an id or a failover would run again.
+            (_, Some(_)) => deadline.ttl,
+            (_, None) => deadline.ttl.min(link.timeout),
+        };
+        let entries = [request.entries(), vec![run_entry(ours.run.number)]].concat();
+        link.update(limit, Some(guess), &entries, rule).await?;
+        Ok(tripped)
+    }
+
+    /// Gives back the key and the claim of a job that could not be started.
+    pub async fn abandon(self) -> Result<()> {
+        let candidate = Candidate { request: self.request, run_id: self.holder.run.run_id };
+        let rule = |draft: &mut Draft| candidate.withdraw(draft).map(Edit::Commit);
+        self.link.update(self.link.timeout, Some(self.current_view()), &self.request.entries(), rule).await
+    }
+
+    fn current_view(&self) -> Draft {
+        let (mut draft, seen) = self.view.clone();
+        draft.now = later(draft.now, self.now().since(seen));
+        draft
+    }
+
+    fn now(&self) -> Moment {
+        (self.link.clock)()
+    }
+}
+
+impl Report {
+    fn fill(&self, run: &mut Run) {
+        (run.outcome, run.exit_code) = (self.outcome, self.exit_code);
+        (run.duration_ms, run.captured) = (Some(millis(self.duration)), self.output.is_some());
+    }
+
+    fn store_output(&self, draft: &mut Draft, run: &Run) -> Result<()> {
+        let Some(text) = self.output.clone() else { return Ok(()) };
+        draft.state.tally.has_output = true;
+        draft.put(output_entry(run.number), &Output { run_id: run.run_id, text })
+    }
+}
+
+/// Replaces the record of a run that others took for dead. Returns false if there is no such record.
+fn correct_record(draft: &mut Draft, holder: &mut Holder) -> Result<bool> {
+    let name = run_entry(holder.run.number);
+    let run_id = holder.run.run_id;
+    if !draft.entry::<Run>(&name)?.is_some_and(|run| run.run_id == run_id && run.outcome == Outcome::Died) {
+        return Ok(false);
+    }
+    draft.put(name, &holder.run)?;
+    draft.state.tally.correct(&holder.run);
+    let mut recalled = false;
+    draft.edit_claim(holder.run.occasion.as_ref(), |claim| recalled = claim.recall(run_id).is_some())?;
+    holder.owns_piece = recalled;
+    draft.settle_piece(holder)?;
+    Ok(true)
+}
+
+/// Returns the pause if this run began it.
+fn apply_breaker(draft: &mut Draft, run: &Run, breaker: Option<Breaker>) -> Option<Pause> {
+    let (state, now) = (&mut draft.state, draft.now);
+    if run.outcome == Outcome::Succeeded {
+        state.pause.take_if(|pause| pause.breaker);
+    }
+    let failures = state.tally.failures_in_a_row;
+    let breaker = breaker.filter(|breaker| failures >= breaker.failures)?;
+    if state.paused_at(now).is_some_and(|pause| !pause.breaker) {
+        return None;
+    }
+    let pause = Pause {
+        node: run.node.clone(),
+        since: now,
+        until: Some(later(now, breaker.cooldown)),
+        reason: Some(format!("{failures} runs in a row failed")),
+        breaker: true,
+        ..Pause::default()
+    };
+    let was_open = state.pause.replace(pause.clone()).is_some_and(|before| before.breaker);
+    (!was_open).then_some(pause)
+}

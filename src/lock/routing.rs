@@ -1,0 +1,43 @@
+//! Head starts, which choose the likely winner. Who may run is still decided by the claim.
+
+use std::time::Duration;
+
+use super::request::Request;
+use super::state::State;
+
+/// Hosts far down the order wait no longer than this many steps.
+const MAX_ROTATION_STEPS: usize = 5;
+const MAX_TURNS: usize = 256;
+
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub jitter: Duration,
+    /// Nodes, best first.
+    pub prefer: Vec<String>,
+    pub rotate: bool,
+    /// The lead of one place in the order over the next.
+    pub step: Duration,
+}
+
+/// How long this host lets others go first.
+pub(super) fn delay(state: &State, request: &Request) -> Duration {
+    let Routing { jitter, prefer, rotate, step } = &request.routing;
+    let place_in = |nodes: &[String]| nodes.iter().position(|node| *node == request.who.node);
+    let steps = if *rotate {
+        // A node that has not had a turn goes before all that have.
+        place_in(&state.turns).map_or(0, |place| (place + 1).min(MAX_ROTATION_STEPS))
+    } else {
+        place_in(prefer).unwrap_or(prefer.len())
+    };
+    step.saturating_mul(steps.try_into().unwrap_or(u32::MAX)).saturating_add(jitter.mul_f64(fastrand::f64()))
+}
+
+/// Sends the winner to the back. Nodes that let their turn pass are forgotten, so that a retired
+/// one delays nobody and one that returns goes first.
+pub(super) fn note_turn(state: &mut State, request: &Request) {
+    if request.routing.rotate {
+        let place = state.turns.iter().position(|node| *node == request.who.node);
+        state.turns.drain(..place.map_or(usize::from(state.turns.len() >= MAX_TURNS), |place| place + 1));
+        state.turns.push(request.who.node.clone());
+    }
+}
