@@ -1,1 +1,3 @@
-fn main() {}
+fn main() {
+    cronlock::cli::main(std::env::args_os()).imitate()
+}

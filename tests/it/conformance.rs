@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use cronlock::store::backend::{Opener, opener};
+use cronlock::store::backend::Opener;
 use cronlock::store::memory::Memory;
 use cronlock::store::{
     Bell, Change, Commit, Lease, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Store, Version,
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::servers::Backend;
-use crate::support::store::{TTL, access, patiently, read, write};
+use crate::support::store::{TTL, opener_of, patiently, read, write};
 use crate::support::{block_on, unique};
 
 /// Gives the stores of a new namespace.
@@ -51,7 +51,7 @@ suite!(
 );
 
 fn new_namespace(backend: &Backend) -> Opener {
-    opener(&backend.urls[0], &access(&unique())).unwrap()
+    opener_of(&backend.urls, &unique())
 }
 
 fn new_memory() -> Opener {

@@ -3,5 +3,8 @@
 
 mod backends;
 mod conformance;
+mod fleet;
+mod run;
 mod servers;
+mod setup;
 mod support;

@@ -55,6 +55,20 @@ pub fn sqlite() -> Backend {
     Backend::new(format!("sqlite://{}/locks.db", folder.path().display()), Vec::new(), folder)
 }
 
+/// Three kinds, so that the members differ in speed and in how they keep leases.
+pub fn quorum() -> Backend {
+    let members = std::thread::scope(|scope| {
+        [redis::single, postgres::direct, etcd::single]
+            .map(|start| scope.spawn(start))
+            .map(|started| started.join().unwrap())
+    });
+    Backend {
+        urls: members.iter().flat_map(|member| member.urls.clone()).collect(),
+        ports: members.iter().flat_map(|member| member.ports.clone()).collect(),
+        _running: Box::new(members),
+    }
+}
+
 /// Makes a test of each named `fn(&Backend)` on every backend, or on every one that is `remote`.
 /// A new backend is one line here.
 #[macro_export]
@@ -72,6 +86,7 @@ macro_rules! on_backends {
         $crate::on_backends!(@server mysql, mysql::single, $($test)*);
         $crate::on_backends!(@server zookeeper, zookeeper::single, $($test)*);
         $crate::on_backends!(@server etcd, etcd::single, $($test)*);
+        $crate::on_backends!(@server quorum, quorum, $($test)*);
     };
     (@server $name:ident, $($start:ident)::+, $($test:ident)*) => {
         $crate::on_backends!(@one $name, $($start)::+, ignore = "needs a server: see tests/run.sh", $($test)*);

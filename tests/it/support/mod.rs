@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod cli;
 pub mod pki;
 pub mod process;
 pub mod relay;

@@ -1,8 +1,11 @@
 //! Stores, opened without the binary.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use cronlock::store::backend::{Access, opener};
+use cronlock::lock::Member;
+use cronlock::lock::quorum::Quorum;
+use cronlock::store::backend::{Access, Opener, opener};
 use cronlock::store::{Change, Commit, Fault, Snapshot, Store, Version};
 
 use super::{DEADLINE, block_on};
@@ -15,6 +18,16 @@ pub fn access(namespace: &str) -> Access {
 
 pub fn open(url: &str, namespace: &str) -> Box<dyn Store> {
     opener(url, &access(namespace)).unwrap()()
+}
+
+/// One store, or a quorum.
+pub fn opener_of(urls: &[String], namespace: &str) -> Opener {
+    let openers: Vec<_> = urls.iter().map(|url| opener(url, &access(namespace)).unwrap()).collect();
+    let member = |open: &Opener| Member { name: "member".into(), store: open() };
+    match &openers[..] {
+        [only] => only.clone(),
+        _ => Rc::new(move || Box::new(Quorum::new(openers.iter().map(member).collect(), DEADLINE / 4))),
+    }
 }
 
 /// Tries again while the store is unreachable, as the lock rules do.

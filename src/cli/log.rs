@@ -1,0 +1,138 @@
+//! cronlock's own messages. They go to standard error from a thread of their own, so that a full
+//! pipe cannot hold up a heartbeat, and a closed one changes nothing.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::os::unix::net::UnixDatagram;
+use std::sync::{OnceLock, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use jiff::Timestamp;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::exit::Error;
+use crate::cron::launch::Caller;
+use crate::job::Status;
+use crate::store::url::redact;
+use crate::text::printable;
+
+const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
+/// The cron facility, at the error level.
+const SYSLOG_PRIORITY: u8 = 9 * 8 + 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Error,
+    #[default]
+    Notice,
+    Info,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    pub format: Format,
+    /// The least important level that is shown.
+    pub level: Level,
+    pub to_syslog: bool,
+    pub key: Option<String>,
+    pub run_id: Option<Uuid>,
+}
+
+impl Log {
+    /// Most crontab lines throw standard error away, so under cron errors also go to syslog.
+    pub fn for_caller(caller: Caller) -> Self {
+        Self { to_syslog: caller.is_cron(), ..Self::default() }
+    }
+
+    pub fn of_run(&self, run_id: Uuid) -> Self {
+        Self { run_id: Some(run_id), ..self.clone() }
+    }
+
+    /// Reports an error, and gives the status to exit with.
+    pub fn fail(&self, error: Error) -> Status {
+        self.say(Level::Error, "error", error.message);
+        error.exit.into()
+    }
+
+    /// `event` is a word for programs to match, and `message` a sentence for people.
+    pub fn say(&self, level: Level, event: &str, message: impl Display) {
+        if level > self.level {
+            return;
+        }
+        let message = without_logins(&message.to_string());
+        let text =
+            printable(&self.key.as_ref().map_or_else(|| message.clone(), |key| format!("{key}: {message}")));
+        if level == Level::Error && self.to_syslog {
+            let _ = syslog(&text);
+        }
+        write(match self.format {
+            Format::Text => format!("cronlock: {text}\n"),
+            Format::Json => {
+                let (time, level) = (Timestamp::now(), format!("{level:?}").to_lowercase());
+                let Self { key, run_id, .. } = self;
+                format!(
+                    "{}\n",
+                    json!({ "time": time, "level": level, "event": event, "key": key, "run_id": run_id, "message": message })
+                )
+            }
+        });
+    }
+}
+
+/// The last defence, for a URL that was typed where none was expected.
+fn without_logins(message: &str) -> String {
+    let has_login = |word: &str| word.contains("://") && word.contains(['@', '=']);
+    let words = message.split(' ').map(|word| if has_login(word) { redact(word) } else { word.into() });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn syslog(text: &str) -> std::io::Result<usize> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    socket.send_to(
+        format!("<{SYSLOG_PRIORITY}>cronlock[{}]: {text}", std::process::id()).as_bytes(),
+        "/dev/log",
+    )
+}
+
+enum Task {
+    Write(String),
+    Confirm(mpsc::Sender<()>),
+}
+
+static WRITER: OnceLock<mpsc::Sender<Task>> = OnceLock::new();
+
+fn write(line: String) {
+    let writer = WRITER.get_or_init(|| {
+        let (writer, tasks) = mpsc::channel();
+        let _ = thread::Builder::new().spawn(|| tasks.into_iter().for_each(perform));
+        writer
+    });
+    // With no thread to be had, the line that says so must still get out.
+    writer.send(Task::Write(line)).unwrap_or_else(|unsent| perform(unsent.0));
+}
+
+fn perform(task: Task) {
+    match task {
+        Task::Write(line) => drop(std::io::stderr().write_all(line.as_bytes())),
+        Task::Confirm(done) => drop(done.send(())),
+    }
+}
+
+/// Waits a short while for the messages so far to be written.
+pub fn flush() {
+    let (done, confirmed) = mpsc::channel();
+    if WRITER.get().is_some_and(|writer| writer.send(Task::Confirm(done)).is_ok()) {
+        let _ = confirmed.recv_timeout(TIME_TO_FLUSH);
+    }
+}

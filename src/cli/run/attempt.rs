@@ -1,0 +1,274 @@
+//! One run of the job, with its retries, under a lease or without one.
+
+use std::cell::RefCell;
+use std::future::pending;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::options::OnLost;
+use super::runner::Runner;
+use super::{Invocation, explain};
+use crate::cli::exit::{Exit, Result};
+use crate::cli::log::{Level, Log};
+use crate::job::{Cause, Ending, Job, Spec, Status, Streams};
+use crate::lock::{Held, Loss, News, Outcome, Report, Run};
+use crate::text::span;
+
+const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(10);
+
+/// How a run ended, for the caller and for the record.
+pub struct Finished {
+    pub status: Status,
+    pub report: Report,
+}
+
+impl Finished {
+    pub fn unstarted(status: Status) -> Self {
+        let report = Report {
+            outcome: Outcome::Failed,
+            exit_code: Some(status.code()),
+            duration: Duration::ZERO,
+            output: None,
+        };
+        Self { status, report }
+    }
+}
+
+/// What has happened to the lease while the job ran.
+#[derive(Default)]
+struct Upsets {
+    stopped_by: Option<String>,
+    loss: Option<Loss>,
+    was_restored: bool,
+}
+
+pub struct Attempts<'a> {
+    runner: &'a Runner<'a>,
+    log: &'a Log,
+    run_id: Uuid,
+    /// The run whose lease covers the job: our own or an ancestor's.
+    covered_by: Option<Run>,
+    number: u32,
+    upsets: RefCell<Upsets>,
+}
+
+impl<'a> Attempts<'a> {
+    pub fn new(runner: &'a Runner, log: &'a Log, run_id: Uuid, covered_by: Option<Run>) -> Self {
+        let own = covered_by.as_ref().filter(|run| run.run_id == run_id);
+        let number = own.map_or(1, |run| run.attempt);
+        Self { runner, log, run_id, covered_by, number, upsets: RefCell::default() }
+    }
+
+    /// An error means that the job never started.
+    pub async fn run(&mut self, mut held: Option<&mut Held<'_>>) -> Result<Finished> {
+        let recovery = &self.runner.invocation.options.recovery;
+        let mut finished = self.attempt(held.as_deref_mut()).await?;
+        let mut delay = recovery.retry_delay;
+        for _ in 0..recovery.retries {
+            if !self.should_retry(&finished) {
+                break;
+            }
+            let pause = delay.mul_f64(1.0 + fastrand::f64() / 4.0);
+            self.log.say(
+                Level::Info,
+                "retrying",
+                format!(
+                    "attempt {} gave exit {}; trying again in {}",
+                    self.number,
+                    finished.status.code(),
+                    span(pause)
+                ),
+            );
+            self.pause(pause, held.as_deref_mut()).await;
+            if !self.should_retry(&finished) {
+                let ending = Ending { status: Some(finished.status), cause: self.upsets.borrow().cause() };
+                return Ok(if ending.cause.is_some() {
+                    self.conclude(ending, finished.report.duration, finished.report.output)
+                } else {
+                    finished
+                });
+            }
+            if let Some(held) = &mut held {
+                held.next_attempt(&finished.report).await;
+            }
+            self.number += 1;
+            delay = delay.saturating_mul(2).min(LONGEST_RETRY_DELAY.max(delay));
+            finished = self
+                .attempt(held.as_deref_mut())
+                .await
+                .unwrap_or_else(|error| Finished::unstarted(self.log.fail(error)));
+        }
+        Ok(finished)
+    }
+
+    /// Whether the store lost or forgot our lease, for which its settings may be to blame.
+    pub fn store_forgot(&self) -> bool {
+        let upsets = self.upsets.borrow();
+        upsets.was_restored || matches!(upsets.loss, Some(Loss::Revoked | Loss::Taken))
+    }
+
+    fn should_retry(&self, finished: &Finished) -> bool {
+        let failed = matches!(
+            (finished.report.outcome, finished.status),
+            (Outcome::Failed, Status::Code(_)) | (Outcome::TimedOut, _)
+        );
+        failed && self.upsets.borrow().cause().is_none() && self.runner.supervisor.interruption().is_none()
+    }
+
+    async fn attempt(&self, held: Option<&mut Held<'_>>) -> Result<Finished> {
+        let Runner { invocation: Invocation { options, task, .. }, supervisor, program, .. } = self.runner;
+        let spec = Spec {
+            program,
+            environment: self.environment(),
+            streams: if options.reporting.capture && held.is_some() {
+                Streams::Captured
+            } else {
+                Streams::Inherited
+            },
+            deadline: held.as_ref().filter(|_| self.ends_on_loss()).map(|held| held.deadline()),
+            timeout: options.lease.timeout,
+            kill_after: options.lease.kill_after,
+        };
+        let cannot_start =
+            |error| task.cannot_start(&error, "check the interpreter on its #! line, and its line ends");
+        let job = Job::start(supervisor, &spec).map_err(cannot_start)?;
+        let to_the_end = async {
+            let ending = job.wait().await;
+            (ending, job.age(), job.output().await)
+        };
+        let guard_the_job = async {
+            self.keep(held, Some(&job)).await;
+            pending().await
+        };
+        let (ending, duration, output) = tokio::select! {
+            biased;
+            end = to_the_end => end,
+            never = guard_the_job => never,
+        };
+        let mut ending = ending.map_err(cannot_start)?;
+        if self.ends_on_loss() && matches!(self.upsets.borrow().loss, Some(Loss::Revoked | Loss::Taken)) {
+            ending.cause = ending.cause.max(Some(Cause::Lost));
+        }
+        Ok(self.conclude(ending, duration, output))
+    }
+
+    async fn pause(&self, span: Duration, held: Option<&mut Held<'_>>) {
+        tokio::select! {
+            () = tokio::time::sleep(span) => {}
+            () = self.runner.supervisor.interrupted() => {}
+            () = self.keep(held, None) => {}
+        }
+    }
+
+    /// Renews the lease, and passes what comes of that on to the job. It returns on a loss, and
+    /// between attempts also on a request to stop.
+    async fn keep(&self, held: Option<&mut Held<'_>>, job: Option<&Job<'_>>) {
+        let Some(held) = held else { return pending().await };
+        let (kill_after, stop) =
+            (self.runner.invocation.options.lease.kill_after, tokio::sync::Notify::new());
+        let tell = |news| match (news, job) {
+            (News::Renewed(deadline), Some(job)) => job.extend(deadline),
+            (News::Renewed(_), None) => {}
+            (News::Restored, _) => {
+                self.upsets.borrow_mut().was_restored = true;
+                self.log.say(Level::Notice, "restored", "the backend had lost this key; took the lock back");
+            }
+            (News::StopAsked(asker), _) => {
+                self.upsets.borrow_mut().stopped_by = Some(asker);
+                job.map_or_else(|| stop.notify_one(), |job| job.end(Cause::Stopped, kill_after));
+            }
+        };
+        let loss = tokio::select! {
+            loss = held.keep(tell) => loss,
+            () = stop.notified() => return,
+        };
+        match job {
+            Some(job) if self.ends_on_loss() => job.end(Cause::Lost, held.deadline().grace().min(kill_after)),
+            Some(_) => self.log.say(
+                Level::Error,
+                "lost",
+                format!("lost the lock: {}; the job runs on unlocked", explain::loss(Some(&loss))),
+            ),
+            None => {}
+        }
+        self.upsets.borrow_mut().loss = Some(loss);
+    }
+
+    fn ends_on_loss(&self) -> bool {
+        self.runner.invocation.options.lease.on_lost == OnLost::Kill
+    }
+
+    fn conclude(&self, ending: Ending, duration: Duration, output: Option<String>) -> Finished {
+        let upsets = self.upsets.borrow();
+        let ended = |outcome: Outcome, exit: Exit, why: String| {
+            self.log.say(Level::Error, outcome.as_str(), format!("{why}; the job was ended"));
+            (outcome, exit.into())
+        };
+        let (outcome, status) = match (ending.cause, ending.status) {
+            (None, Some(status @ Status::Code(0))) => (Outcome::Succeeded, status),
+            (None, Some(status)) => (Outcome::Failed, status),
+            (Some(Cause::TimedOut), _) => {
+                ended(Outcome::TimedOut, Exit::TimedOut, "--timeout has passed".into())
+            }
+            (Some(Cause::Stopped), _) => ended(
+                Outcome::Stopped,
+                Exit::Lost,
+                format!("stopped by {}", upsets.stopped_by.as_deref().unwrap_or("request")),
+            ),
+            (Some(Cause::Lost), _) => ended(
+                Outcome::Lost,
+                Exit::Lost,
+                format!("lost the lock: {}", explain::loss(upsets.loss.as_ref())),
+            ),
+            (Some(Cause::GuardDied), _) | (None, None) => {
+                ended(Outcome::Lost, Exit::Lost, "lost the lock: the job's guard process was killed".into())
+            }
+        };
+        // A run that was asked to stop is not failed over, even if it then lost its lease too.
+        let outcome =
+            if outcome == Outcome::Lost && upsets.stopped_by.is_some() { Outcome::Stopped } else { outcome };
+        Finished { status, report: Report { outcome, exit_code: Some(status.code()), duration, output } }
+    }
+
+    /// Variables that do not apply are removed, so that none leaks in from an outer run.
+    pub fn environment(&self) -> Vec<(&'static str, Option<String>)> {
+        let (request, run) = (&self.runner.invocation.plan.request, self.covered_by.as_ref());
+        let firing = run
+            .and_then(|run| run.occasion.as_ref())
+            .or(request.claim.as_ref().map(|claim| &claim.occasion))
+            .and_then(|of| of.firing());
+        let mut variables = vec![
+            ("CRONLOCK_KEY", Some(self.runner.invocation.key.to_string())),
+            ("CRONLOCK_RUN_ID", Some(run.map_or(self.run_id, |run| run.run_id).to_string())),
+            ("CRONLOCK_TOKEN", run.and_then(|run| run.token).map(|token| token.to_string())),
+            ("CRONLOCK_ATTEMPT", Some(self.number.to_string())),
+            ("CRONLOCK_TICK", firing.map(|time| time.to_string())),
+        ];
+        // A nested run works on its ancestor's shard.
+        if run.is_none_or(|run| run.run_id == self.run_id) {
+            let index = run.and_then(|run| run.shard);
+            let name = |index: u32| {
+                self.runner
+                    .invocation
+                    .plan
+                    .shard_names
+                    .get(index as usize)
+                    .cloned()
+                    .unwrap_or_else(|| index.to_string())
+            };
+            variables.extend([
+                ("CRONLOCK_SHARD", index.map(name)),
+                ("CRONLOCK_SHARD_INDEX", index.map(|index| index.to_string())),
+                ("CRONLOCK_SHARDS", index.map(|_| request.mode.pieces().to_string())),
+            ]);
+        }
+        variables
+    }
+}
+
+impl Upsets {
+    fn cause(&self) -> Option<Cause> {
+        self.loss.as_ref().map(|_| Cause::Lost).or(self.stopped_by.as_ref().map(|_| Cause::Stopped))
+    }
+}

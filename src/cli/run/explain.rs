@@ -1,0 +1,71 @@
+//! Skips, losses and dry runs in words.
+
+use std::time::Duration;
+
+use crate::lock::{Loss, Mode, Pause, Request, Run, Skip, Wait};
+use crate::text::span;
+
+/// `ttl` is that of our own lease, if we have one.
+pub fn start(covered_by: Option<&Run>, ttl: Option<Duration>) -> String {
+    let Some(run) = covered_by else { return "running unlocked".into() };
+    let Some(ttl) = ttl else { return format!("running under the lock of its ancestor, run {}", run.run_id) };
+    let shard = run.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    let claim = run.occasion.as_ref().map(|occasion| format!(", for {occasion}")).unwrap_or_default();
+    format!("acquired with token {} and a TTL of {}{shard}{claim}", run.token.unwrap_or(0), span(ttl))
+}
+
+pub fn skip(skip: &Skip) -> String {
+    match skip {
+        Skip::Held { node, program, run_id, age } => {
+            format!("held by {node} for {} ({program}, run {run_id})", span(*age))
+        }
+        Skip::OnHold { node, left } => format!("held by {node} for another {}, by its --hold", span(*left)),
+        Skip::Queued { node, age } => format!("{node} has been waiting for it for {}", span(*age)),
+        Skip::Claimed { occasion, node, age, .. } => {
+            format!("{occasion} was already run by {node}, starting {} ago", span(*age))
+        }
+        Skip::Overtaken => "another host ran it during its head start".into(),
+        Skip::Paused(paused) => pause(paused),
+        Skip::NoShardLeft => "no shard is left".into(),
+    }
+}
+
+pub fn pause(pause: &Pause) -> String {
+    let by = if pause.breaker { "the breaker" } else { &pause.node };
+    let until = pause.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+    let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("paused by {by}{until}{reason}; `cronlock resume` lifts it")
+}
+
+pub fn loss(loss: Option<&Loss>) -> String {
+    match loss {
+        Some(Loss::Silence(Some(fault))) => format!("it could not be renewed in time ({fault})"),
+        Some(Loss::Silence(None)) | None => {
+            "it was not renewed in time, as the backend was silent or cronlock was frozen".into()
+        }
+        Some(Loss::Revoked) => "the backend no longer has our lease".into(),
+        Some(Loss::Taken) => "another run has taken the key".into(),
+    }
+}
+
+pub fn request(request: &Request) -> [(&'static str, String); 3] {
+    let waiting = match request.wait {
+        Wait::No => "skipping if it is busy".into(),
+        Wait::For(most) => format!("waiting up to {}", span(most)),
+        Wait::Forever => "waiting for as long as it takes".into(),
+    };
+    let claim = match &request.claim {
+        Some(claiming) if claiming.repeatable => {
+            format!("{}, which only this host may repeat", claiming.occasion)
+        }
+        Some(claiming) if claiming.occasion.firing().is_some() => format!("{}, once", claiming.occasion),
+        Some(claiming) => format!("{}, until it has succeeded", claiming.occasion),
+        None if matches!(request.mode, Mode::Slots(_) | Mode::Shared) => "nothing".into(),
+        None => "nothing (cron's minute is claimed when cron is the caller, unless --lock-only)".into(),
+    };
+    [
+        ("node", request.who.node.clone()),
+        ("lock", format!("{} with a TTL of {}, {waiting}", request.mode, span(request.ttl))),
+        ("claim", claim),
+    ]
+}

@@ -1,0 +1,4 @@
+//! Cron's side of things: who launched us, and when a schedule fires.
+
+pub mod launch;
+pub mod schedule;

@@ -1,0 +1,106 @@
+//! For `--capture`: passes the job's output on, and keeps the end of it.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::oneshot;
+
+const KEPT_BYTES: usize = 64 << 10;
+
+type Tail = Arc<Mutex<VecDeque<u8>>>;
+
+/// The pipes that stand in for standard output and standard error.
+pub struct Pipes {
+    pub readers: [PipeReader; 2],
+    pub writers: [PipeWriter; 2],
+}
+
+impl Pipes {
+    pub fn new() -> io::Result<Self> {
+        let (out, err) = (io::pipe()?, io::pipe()?);
+        Ok(Self { readers: [out.0, err.0], writers: [out.1, err.1] })
+    }
+}
+
+pub struct Capture {
+    tail: Tail,
+    /// Readable once the job has ended.
+    job_ended: PipeWriter,
+    copiers: Vec<oneshot::Receiver<()>>,
+}
+
+impl Capture {
+    /// A thread for each stream, so that one whose reader is slow holds up nothing else.
+    pub fn start(readers: [PipeReader; 2]) -> io::Result<Self> {
+        let (ended, job_ended) = io::pipe()?;
+        let mut capture = Self { tail: Tail::default(), job_ended, copiers: Vec::new() };
+        let sinks = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
+        for (source, sink) in readers.into_iter().zip(sinks) {
+            let (done, copier) = oneshot::channel();
+            let (tail, ended) = (capture.tail.clone(), ended.try_clone()?);
+            // On an error the source is closed, so the job meets a broken pipe as it would have.
+            thread::Builder::new().spawn(move || {
+                let _ = copy(source, sink.into(), &ended, &tail);
+                done.send(())
+            })?;
+            capture.copiers.push(copier);
+        }
+        Ok(capture)
+    }
+
+    /// Waits for what the job wrote, but not for a background process that still has the pipe.
+    pub async fn finish(mut self) -> String {
+        let _ = self.job_ended.write_all(b".");
+        futures_util::future::join_all(self.copiers).await;
+        String::from_utf8_lossy(self.tail.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous())
+            .into()
+    }
+}
+
+fn copy(mut source: PipeReader, mut sink: File, ended: &PipeReader, tail: &Tail) -> io::Result<()> {
+    let mut buffer = vec![0; KEPT_BYTES];
+    loop {
+        let [has_data, has_ended] = ready([source.as_fd(), ended.as_fd()], PollFlags::POLLIN)?;
+        if has_ended {
+            // One read of the pipe's capacity takes all that the job left in it.
+            buffer.resize(fcntl(&source, FcntlArg::F_GETPIPE_SZ)?.try_into().unwrap_or(KEPT_BYTES), 0);
+        }
+        let length = if has_data || ready_now(&source)? { source.read(&mut buffer)? } else { 0 };
+        let mut bytes = buffer.get(..length).unwrap_or_default();
+        {
+            let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+            tail.extend(bytes);
+            let excess = tail.len().saturating_sub(KEPT_BYTES);
+            tail.drain(..excess);
+        }
+        while !bytes.is_empty() {
+            match sink.write(bytes) {
+                Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),
+                // The caller's stream may be non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    _ = ready([sink.as_fd()], PollFlags::POLLOUT)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if has_ended || length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+fn ready<const N: usize>(fds: [BorrowedFd; N], wanted: PollFlags) -> io::Result<[bool; N]> {
+    let mut polled = fds.map(|fd| PollFd::new(fd, wanted));
+    poll(&mut polled, PollTimeout::NONE)?;
+    Ok(polled.map(|fd| fd.any().unwrap_or(true)))
+}
+
+fn ready_now(source: &PipeReader) -> io::Result<bool> {
+    Ok(poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0)
+}

@@ -1,0 +1,78 @@
+//! What cronlock and a guard say to each other, over a socket pair.
+
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, socketpair};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Ending};
+use crate::lock::Deadline;
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Forward(i32),
+    Extend(Deadline),
+    /// TERM now, and KILL after this long.
+    End(Cause, Duration),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// With the id of the job's group.
+    Started(i32),
+    /// With the error's number.
+    CannotStart(i32),
+    /// By this signal.
+    Suspended(i32),
+    Ended(Ending),
+}
+
+/// One end, which never blocks.
+pub struct Channel<Out, In>(OwnedFd, PhantomData<(Out, In)>);
+
+pub fn pair() -> io::Result<(Channel<Order, Event>, Channel<Event, Order>)> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let (ours, guards) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
+    Ok((Channel(ours, PhantomData), Channel(guards, PhantomData)))
+}
+
+impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
+    /// A message to a peer that is dead or long frozen is dropped. The deadline covers both.
+    pub fn send(&self, message: &Out) {
+        if let Ok(bytes) = serde_json::to_vec(message) {
+            let _ = send(self.0.as_raw_fd(), &bytes, MsgFlags::MSG_NOSIGNAL);
+        }
+    }
+
+    /// `WouldBlock` if there is nothing yet. Any other error means that the peer is gone.
+    pub fn receive(&self) -> io::Result<In> {
+        let mut buffer = [0; 256];
+        let mut read = || recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty());
+        // A peer that left messages of ours unread is reported ahead of its own last messages.
+        let length =
+            read().or_else(|error| if error == nix::Error::ECONNRESET { read() } else { Err(error) })?;
+        Ok(serde_json::from_slice(buffer.get(..length).unwrap_or_default())?)
+    }
+}
+
+impl<Out, In> AsFd for Channel<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl<Out, In> From<Channel<Out, In>> for OwnedFd {
+    fn from(channel: Channel<Out, In>) -> Self {
+        channel.0
+    }
+}
+
+impl<Out, In> AsRawFd for Channel<Out, In> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}

@@ -1,0 +1,156 @@
+//! cronlock's own signals. They are all blocked and read in one place, so there are no handlers.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::rc::Rc;
+
+use libc::{
+    SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, signalfd_siginfo,
+};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, getpgid, getpid, getppid};
+use tokio::io::unix::AsyncFd;
+use tokio::sync::watch;
+
+use super::channel::Order;
+use super::sys::{self, Inherited};
+use super::terminal::Terminal;
+use super::{Guarded, is_request_to_stop};
+
+pub struct Supervisor {
+    pub(super) inherited: Inherited,
+    /// The guards that have not been reaped.
+    pub(super) guards: RefCell<Vec<Rc<Guarded>>>,
+    pub(super) has_started_a_job: Cell<bool>,
+    signals: AsyncFd<SignalFd>,
+    interrupt: watch::Sender<Option<i32>>,
+    /// A parent whose death counts as TERM.
+    parent: Cell<Option<Pid>>,
+}
+
+impl Supervisor {
+    /// Call it before any thread is started, so that they all inherit the mask.
+    pub fn new() -> io::Result<Self> {
+        let all = SigSet::all();
+        let inherited = Inherited {
+            mask: all.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
+            child_ignored: sys::is_ignored(SIGCHLD),
+        };
+        // While it is ignored, the kernel throws away the job's status.
+        sys::set_default(SIGCHLD);
+        prctl::set_child_subreaper(true)?;
+        Ok(Self {
+            inherited,
+            guards: RefCell::default(),
+            has_started_a_job: Cell::new(false),
+            signals: sys::awaitable(SignalFd::with_flags(
+                &all,
+                SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+            )?)?,
+            interrupt: watch::Sender::new(None),
+            parent: Cell::new(None),
+        })
+    }
+
+    /// For CI, where a cancel may kill the step's shell and signal nobody else. A shell that
+    /// started us with `&` has ignored INT, and may well end first.
+    pub fn stop_with_parent(&self) -> io::Result<()> {
+        if !sys::is_ignored(SIGINT) {
+            self.parent.set(Some(getppid()));
+            // It also comes when a mere thread of the parent ends, so it is only a cue to look.
+            prctl::set_pdeathsig(Signal::SIGCHLD)?;
+        }
+        Ok(())
+    }
+
+    /// Handles signals for as long as it is polled.
+    pub async fn serve(&self) -> Infallible {
+        while let Ok(mut ready) = self.signals.readable().await {
+            ready.clear_ready();
+            self.handle_pending();
+        }
+        std::future::pending().await
+    }
+
+    /// The signal that asked cronlock to stop, if one has come.
+    pub fn interruption(&self) -> Option<i32> {
+        self.handle_pending();
+        *self.interrupt.borrow()
+    }
+
+    pub async fn interrupted(&self) {
+        let _ = self.interrupt.subscribe().wait_for(Option::is_some).await;
+    }
+
+    fn handle_pending(&self) {
+        while let Ok(Some(info)) = self.signals.get_ref().read_signal() {
+            self.handle(&info);
+        }
+    }
+
+    fn handle(&self, info: &signalfd_siginfo) {
+        let (signal, sender) = (info.ssi_signo.cast_signed(), Pid::from_raw(info.ssi_pid.cast_signed()));
+        match signal {
+            SIGCHLD => self.reap(),
+            // Our own sockets and files raise PIPE and XFSZ, and we signal our own group at times.
+            SIGPIPE => {}
+            _ if sender == getpid() || sys::is_ignored(signal) => {}
+            SIGTTIN | SIGTTOU => {
+                if let Some(terminal) = Terminal::open() {
+                    self.running()
+                        .iter()
+                        .filter_map(|job| job.group.get())
+                        .for_each(|group| terminal.return_to_neighbour(group));
+                }
+            }
+            _ => self.forward(signal, Some(sender).filter(|pid| pid.as_raw() > 0)),
+        }
+    }
+
+    fn forward(&self, signal: i32, sender: Option<Pid>) {
+        let (jobs, senders_group) = (self.running(), sender.and_then(|pid| getpgid(Some(pid)).ok()));
+        for job in jobs.iter().filter(|job| senders_group.is_none() || job.group.get() != senders_group) {
+            job.order(&Order::Forward(signal));
+        }
+        let is_fatal = !matches!(signal, SIGCONT | SIGTSTP | SIGURG | SIGWINCH);
+        if is_request_to_stop(signal) || (is_fatal && !self.has_started_a_job.get()) {
+            self.interrupt.send_modify(|first| *first = first.or(Some(signal)));
+        } else if signal == SIGTSTP && jobs.is_empty() && Terminal::open().is_some() {
+            sys::suffer(SIGTSTP);
+        }
+    }
+
+    fn running(&self) -> Vec<Rc<Guarded>> {
+        self.guards.borrow().iter().filter(|guard| !guard.has_ended.get()).cloned().collect()
+    }
+
+    /// Reaps any child, since as PID 1 we get orphans that we never started.
+    fn reap(&self) {
+        while let Ok(Some((pid, status))) = sys::reap() {
+            let mut guards = self.guards.borrow_mut();
+            if status.stopped_signal().is_none() {
+                guards.retain(|guard| guard.pid != pid);
+            } else if guards.iter().any(|guard| guard.pid == pid) {
+                sys::kill(pid.as_raw(), SIGCONT);
+            }
+        }
+        if self.parent.get().is_some_and(|parent| parent != getppid()) {
+            self.parent.set(None);
+            self.forward(SIGTERM, None);
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    /// A container's PID 1 may never reap what we leave.
+    fn drop(&mut self) {
+        for guard in self.guards.take().iter().filter(|guard| guard.has_ended.get()) {
+            let _ = waitpid(guard.pid, None);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Crontabs, `init`, installation and the manual.
