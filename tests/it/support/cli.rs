@@ -20,7 +20,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_cronlock");
 /// A job whose work is done by a grandchild. It notes `start NAME` in the file `log`, leaves the
 /// grandchild's pid in `NAME.pid`, works until the file `NAME.end` or `end` exists, and notes
 /// `end NAME`. It notes `overlap` if the job before it is still alive. The name is its argument.
-pub const WORKER: &str = r#"sh -c '
+pub const WORKER: &str = r#"[ -z "$IGNORE" ] || trap '' "$IGNORE"; sh -c '
     [ -z "$EXCLUSIVE" ] || flock -n 9 || echo overlap >> log
     echo $$ > "$0.new"; mv "$0.new" "$0.pid"; echo "start $0" >> log
     while [ ! -e "$0.end" ] && [ ! -e end ] && [ -e log ]; do sleep 0.05 9>&-; done
@@ -47,6 +47,11 @@ impl Site {
         let mut site = Self::at(&[]);
         site.urls.push(format!("sqlite://{}", site.path("locks.db").display()));
         site
+    }
+
+    /// The same namespace in another store.
+    pub fn through(&self, url: String) -> Self {
+        Self { namespace: self.namespace.clone(), ..Self::at(&[url]) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,0 +1,182 @@
+//! The job sees what it would see unwrapped, and the caller sees the job's status.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+
+use nix::sys::signal::Signal;
+
+use crate::servers::Backend;
+use crate::support::cli::{Site, is_alive};
+use crate::support::wait_until;
+
+pub fn a_term_handler_runs_to_its_end_under_the_lock(backend: &Backend) {
+    let site = Site::on(backend);
+    let text = "trap 'echo term >> log; until [ -e end ]; do sleep 0.05; done; exit 7' TERM; echo up > log; sleep 100 & wait";
+    let holder = site.spawn(site.command("run --key k --ttl 3 --kill-after 1 -c").arg(text));
+    site.wait_for_log("up");
+    holder.signal(Signal::SIGTERM);
+    site.wait_for_log("term");
+    site.call("run --key k --wait=4s -- true").exits(75);
+    site.write("end", "");
+    holder.wait().exits(7);
+    assert_eq!(site.log(), ["up", "term"]);
+}
+
+pub fn arguments_and_streams_pass_unchanged(backend: &Backend) {
+    let site = Site::on(backend);
+    let input: Vec<u8> = (0..=255).cycle().take(300_000).collect();
+    let arguments = [&b"a b"[..], b"", b"*", b"$X", b"--key", b"--", b"\xff\n"];
+    let text = r#"cat > copy; printf '%s|' "$@" > arguments; printf out; printf err >&2"#;
+    let mut command = site.command("run -- sh -c");
+    command
+        .args([text, "sh"])
+        .args(arguments.map(OsStr::from_bytes))
+        .stdin(File::open(site.write("input", &input)).unwrap());
+    let output = site.spawn(&mut command).wait().exits(0);
+    assert_eq!((&*output.stdout, &*output.stderr), ("out", "err"));
+    assert!(fs::read(site.path("copy")).unwrap() == input);
+    assert_eq!(fs::read(site.path("arguments")).unwrap(), b"a b||*|$X|--key|--|\xff\n|");
+}
+
+#[test]
+fn the_exit_status_is_the_jobs() {
+    let site = Site::local();
+    for code in [0, 1, 2, 75, 255] {
+        assert_eq!(site.call(&format!("run -c 'exit {code}'")).exits(code).stderr, "");
+    }
+    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, libc::SIGRTMAX()]
+    {
+        assert_eq!(
+            site.call(&format!("run -c 'ulimit -c 0; kill -{signal} $$'")).status.signal(),
+            Some(signal)
+        );
+    }
+}
+
+#[test]
+fn each_signal_arrives_once() {
+    let site = Site::local();
+    let names = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "WINCH", "40"];
+    let traps: String = names.iter().map(|name| format!("trap 'echo {name} >> log' {name}; ")).collect();
+    let text = format!("{traps} mkfifo end; exec 3<> end; echo up > log; until read -r line <&3; do :; done");
+    let holder = site.spawn(site.command("run -c").arg(text));
+    site.wait_for_log("up");
+    for name in names {
+        site.shell(&format!("kill -{name} -{}", holder.pid())).ok();
+        site.wait_for_log(name);
+    }
+    site.write("end", "\n");
+    holder.wait().ok();
+    assert_eq!(site.log()[1..], names);
+}
+
+#[test]
+fn children_that_clean_up_after_a_signal_are_covered_up_to_kill_after() {
+    let site = Site::local();
+    let child = "sh -c 'trap \"echo cleaning >> log\" TERM; echo $$ > child.pid; while :; do sleep 0.05; done' 2> /dev/null; :";
+    let holder = site.spawn(site.command("run --key k --kill-after 3 -c").arg(child));
+    let child = site.pid("child");
+    holder.signal(Signal::SIGTERM);
+    site.wait_for_log("cleaning");
+    assert_eq!(site.call(&format!("run --key k --wait -- test ! -e /proc/{child}")).ok(), "");
+    assert_eq!(holder.wait().status.signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+fn the_job_inherits_what_the_caller_passed() {
+    let site = Site::local();
+    let probes = ["grep -E '^(Sig(Blk|Ign)|Umask)' /proc/self/status", "ls -l /proc/self/fd/ 2> /dev/null"];
+    let callers = [
+        "",
+        "nohup",
+        "env --ignore-signal=CHLD,PIPE,INT --block-signal=USR1,CHLD,TERM",
+        "umask 027; 7< /dev/null <&-",
+    ];
+    for (caller, probe) in callers.into_iter().flat_map(|caller| probes.map(|probe| (caller, probe))) {
+        let [bare, wrapped] = ["", "cronlock run --"].map(|wrapper| {
+            site.shell(&format!(
+                "{caller} {wrapper} {probe} | sed -E 's/.* ([0-9]+) -> (.[a-z]*).*/\\1 \\2/'"
+            ))
+            .ok()
+        });
+        assert!(!bare.is_empty());
+        assert_eq!(bare, wrapped, "{caller} {probe}");
+    }
+}
+
+#[test]
+fn a_signal_that_the_caller_ignores_is_not_a_request_to_stop() {
+    let site = Site::local();
+    let holder = site.start_worker("a", "");
+    let waiter = site
+        .spawn(site.program("nohup").args(["cronlock", "run", "--key", "k", "--wait", "--", "echo", "ran"]));
+    wait_until("the waiter", || site.state().queue.len() == 1);
+    waiter.signal(Signal::SIGHUP);
+    site.end_worker("a");
+    holder.wait().ok();
+    assert_eq!(waiter.wait().ok(), "ran\n");
+}
+
+#[test]
+fn a_command_that_cannot_start_leaves_the_firing_to_others() {
+    let site = Site::local();
+    site.shell(
+        "echo true > plain; printf '#!/no/such\\n' > broken; echo 'echo ran $1' > bare; chmod +x broken bare",
+    )
+    .ok();
+    let run = |command: &str| site.call(&format!("run --key k --schedule @yearly -- {command}"));
+    run("no-such-program").says(127, "not found");
+    run("./plain").says(126, "execute permission");
+    run("/tmp").says(126, "cannot execute");
+    run("./broken").says(127, "#! line");
+    assert_eq!(run("./bare x").ok(), "ran x\n");
+    assert_eq!(site.runs().len(), 1);
+}
+
+#[test]
+fn a_background_child_does_not_hold_up_the_run() {
+    let site = Site::local();
+    for flags in ["", "--capture"] {
+        assert_eq!(
+            site.call(&format!("run {flags} -c 'sleep 100 & echo $! > child.pid; echo done'")).ok(),
+            "done\n"
+        );
+        assert!(is_alive(site.pid("child")));
+        site.shell("kill $(cat child.pid)").ok();
+    }
+}
+
+#[test]
+fn in_ci_the_death_of_the_steps_shell_is_a_cancel() {
+    let site = Site::local();
+    let step =
+        "CI=true cronlock run -c 'trap \"echo term >> log; exit\" TERM; echo up > log; sleep 100 & wait'; :";
+    let shell = site.spawn(site.program("sh").args(["-c", step]));
+    site.wait_for_log("up");
+    shell.signal(Signal::SIGKILL);
+    site.wait_for_log("term");
+
+    site.shell("CI=true cronlock run -c 'echo up > b; sleep 1; echo survived >> log' & until [ -e b ]; do sleep 0.05; done").ok();
+    site.wait_for_log("survived");
+}
+
+#[test]
+#[ignore = "needs root: see tests/run.sh"]
+fn as_pid_1_it_takes_signals_and_leaves_no_zombies() {
+    let site = Site::local();
+    let text = "(true &); until [ $(ls /proc | grep -c '^[0-9]') -le 6 ] && ! grep -q ') Z' /proc/[0-9]*/stat 2> /dev/null; do sleep 0.05; done; echo up > log; sleep 100";
+    let container = site.spawn(site.program("unshare").args([
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "cronlock",
+        "run",
+        "-c",
+        text,
+    ]));
+    site.wait_for_log("up");
+    site.shell(&format!("kill $(ps -o pid= --ppid {})", container.pid())).ok();
+    assert_eq!(container.wait().status.code(), Some(143));
+}

@@ -1,0 +1,142 @@
+//! Where settings come from, and bad input.
+
+use crate::support::cli::Site;
+
+#[test]
+fn bad_usage_gets_one_line_and_no_job() {
+    let site = Site::local();
+    let long = format!("--key {}", "x".repeat(201));
+    for (flags, cause) in [
+        ("--key ''", "empty"),
+        (&long, "200 bytes"),
+        ("--key 'a\rb'", "control character"),
+        ("--ttl soon", "such as 500ms"),
+        ("--ttl 500ms", "from 1s"),
+        ("--timeout 0", "longer than zero"),
+        ("--timeout 5M", "such as"),
+        ("--wait 30s", "--wait="),
+        ("--schedule '* * *'", "five fields"),
+        ("--schedule '0 0 30 2 *'", "never fires"),
+        ("--schedule @daily --tz Mars/Base", "time zone"),
+        ("--tz UTC", "--tz needs --schedule"),
+        ("--skip-code 256", "--skip-code"),
+        ("--namespace a/b", "letters"),
+        ("--backend ftp://host", "no ftp:// backend"),
+        ("--backend localhost:6379", "a URL such as"),
+        ("--backend ''", "a URL such as"),
+        ("--backend sqlite://relative.db", "absolute path"),
+        ("--backend local --backend sqlite:///x", "majority of two"),
+        ("--backend local --backend local --backend sqlite:///x", "named twice"),
+        ("--bakend local", "--backend"),
+        ("--id x --schedule @daily", "'--id <TEXT>' cannot be used with '--schedule <EXPR>'"),
+        ("--slots 2 --shared", "--shared"),
+        ("--slots 2 --id x", "--id"),
+        ("--replace --shards 2", "--replace"),
+        ("--prefer a --rotate", "--rotate"),
+        ("--failover", "--failover needs"),
+        ("--parallel 2", "--parallel needs --shards"),
+        ("--shards 0", "from 1"),
+        ("--shards a,b,a", "twice"),
+        ("--slots 0", "--slots"),
+        ("--ping mailto:x", "--ping"),
+        ("-c true", "cannot be used with"),
+    ] {
+        assert_eq!(site.call(&format!("run {flags} -- echo ran")).says(64, cause).stdout, "");
+    }
+    for command in ["cd /tmp", ". env", "A=hunter2 true", "command -v x"] {
+        assert!(!site.call(&format!("run -- {command}")).says(64, "-c").stderr.contains("hunter2"));
+    }
+    site.call("run").says(64, "no command");
+    site.call("run -c ' '").says(64, "empty");
+}
+
+#[test]
+fn no_message_shows_a_password() {
+    let site = Site::local();
+    for url in [
+        "redis://:hunter2@127.0.0.1:port",
+        "postgres://me:hunter2/x@127.0.0.1",
+        "mysql:/me:hunter2@127.0.0.1",
+        "'host=x password=hunter2'",
+    ] {
+        site.write("config.toml", format!("backend = {url}"));
+        for line in [format!("--backend {url}"), "--config config.toml".into()] {
+            let output = site.spawn(site.command(&format!("run {line} -- true")).env_remove("CRONLOCK_BACKEND")).wait();
+            assert!([64, 78].contains(&output.code()) && !output.stderr.contains("hunter2"), "{output:?}");
+        }
+    }
+    assert!(!site.call("run redis://:hunter2@127.0.0.1 -- true").exits(64).stderr.contains("hunter2"));
+}
+
+#[test]
+fn nothing_falls_back_to_local_by_accident() {
+    let site = Site::local();
+    let run =
+        |set_up: &str| site.shell(&format!("unset CRONLOCK_BACKEND; {set_up} cronlock run -- echo ran"));
+    run("CRONLOCK_BACKEND=").says(78, "CRONLOCK_BACKEND is set but empty");
+    run("CRONLOCK_BACKEND=nonsense").says(78, "a URL such as");
+    run("CRONLOCK_NAMESPACE=/").says(78, "environment");
+    run("CRONLOCK_HOST=redis.example").says(78, "older script");
+    run("CRONLOCK_CONFIG=absent.toml").says(78, "absent.toml");
+    for (text, cause) in [
+        ("backend = redis", "line 1"),
+        ("bakend = 'local'", "bakend"),
+        ("backend = ''", "a URL such as"),
+        ("backend = []", "empty"),
+        ("ttl = 'soon'", "such as 500ms"),
+        ("quiet = 'yes'", "true or false"),
+        ("[jobs.other]\ntimeot = 5", "timeot"),
+        ("[jobs.a.b]\nttl = 5", "quotes"),
+        ("slots = 2\nshared = true", "cannot be used with"),
+    ] {
+        site.write(".config/cronlock/config.toml", text);
+        assert_eq!(run("").says(78, cause).stdout, "");
+    }
+    run("ln -sf nowhere .config/cronlock/config.toml;").says(78, "config.toml");
+}
+
+#[test]
+fn flags_beat_variables_beat_the_jobs_table_beats_defaults() {
+    let site = Site::local();
+    site.write(".config/cronlock/config.toml", "node = 'default'\nttl = 7\nverbose = true\n[jobs.k]\nnode = 'job'\nschedule = '@yearly'\nskip_code = 0\nwait = true\n[jobs.silent]\nverbose = false");
+    let plan = |line: &str| site.shell(&format!("{line} --dry-run -- true")).ok();
+    assert!(plan("cronlock run --key other").contains("node     default\n"));
+    assert!(
+        plan("cronlock run --key k")
+            .contains("node     job\nlock     an exclusive lock with a TTL of 7s, waiting for as long")
+    );
+    assert!(plan("CRONLOCK_NODE=variable cronlock run --key k").contains("node     variable\n"));
+    assert!(plan("CRONLOCK_NODE=variable cronlock run --key k --node flag").contains("node     flag\n"));
+    assert!(plan("cronlock run --key k --lock-only").contains("claim    nothing"));
+    assert!(site.runs().is_empty());
+
+    assert!(site.call("run --key k -- true").exits(0).stderr.contains("acquired"));
+    assert!(plan("cronlock run --key k").contains("it would skip: the firing of"));
+    site.call("run --key k --quiet -- true").ok();
+    site.call("run --key silent -- true").ok();
+}
+
+#[test]
+fn the_default_needs_no_set_up_and_is_one_file_whatever_the_environment() {
+    let site = Site::local();
+    // In a namespace of its own, and forgotten afterwards, as this is the user's real file.
+    let run = |variables: &str| {
+        site.shell(&format!("unset CRONLOCK_BACKEND; {variables} cronlock run --key k --id x -- echo hi"))
+    };
+    assert_eq!(run("").ok(), "hi\n");
+    run("HOME=/nonexistent XDG_STATE_HOME=/x XDG_RUNTIME_DIR=/y TMPDIR=/z").exits(75);
+    std::os::unix::fs::symlink("/bin/sh", site.path("cron")).unwrap();
+    site.shell("unset CRONLOCK_BACKEND; ./cron -c 'cronlock run --key k -- true; :'")
+        .says(0, "this host only");
+    site.shell("./cron -c 'cronlock run --backend local --key k -- true; :'").ok();
+    site.through("local".into()).look(async |link| link.forget().await.unwrap());
+}
+
+#[test]
+fn the_short_help_fits_one_screen() {
+    let help = Site::local().call("run -h").ok();
+    assert!(
+        help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80) && help.contains("Example"),
+        "{help}"
+    );
+}
