@@ -1,11 +1,16 @@
 //! Looking at keys and steering them from outside a run.
 
+mod runs;
+mod summary;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::sleep;
 use uuid::Uuid;
 
+pub use self::runs::{Listing, Record, Search, Since, search_all};
+pub use self::summary::{Activity, Paused, Progress, Summary, summaries};
 use super::claim::Occasion;
 use super::draft::Draft;
 use super::held::Output;
@@ -27,7 +32,8 @@ pub struct View {
 }
 
 impl View {
-    fn of(mut draft: Draft) -> Result<Self> {
+    fn of(snapshot: Snapshot) -> Result<Self> {
+        let mut draft = Draft::new(snapshot)?;
         draft.bury_the_dead(None)?;
         Ok(Self { state: draft.state, now: draft.now })
     }
@@ -35,13 +41,15 @@ impl View {
 
 /// Every key of the namespace, in order. One that cannot be read does not hide the others.
 pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Result<View>)>> {
+    let mut keys = used_keys(store, limit).await?;
+    keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(keys.into_iter().map(|(key, snapshot)| (key, View::of(snapshot))).collect())
+}
+
+async fn used_keys(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Snapshot)>> {
     let found = persist(limit, async || store.scan().await).await?.into_iter();
     let used = found.filter(|(_, snapshot)| has_state(snapshot));
-    let view =
-        |(key, snapshot): (String, _)| Some((key.parse().ok()?, Draft::new(snapshot).and_then(View::of)));
-    let mut keys: Vec<(Key, _)> = used.filter_map(view).collect();
-    keys.sort_by(|(a, _), (b, _)| a.cmp(b));
-    Ok(keys)
+    Ok(used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, snapshot))).collect())
 }
 
 fn has_state(snapshot: &Snapshot) -> bool {
@@ -66,8 +74,12 @@ impl Link {
 
     /// `None` if the key has never been used.
     pub async fn view(&mut self) -> Result<Option<View>> {
-        let snapshot = persist(self.timeout, async || self.store.read(self.key.as_str(), &[]).await).await?;
-        has_state(&snapshot).then(|| View::of(Draft::new(snapshot)?)).transpose()
+        Some(self.snapshot().await?).filter(has_state).map(View::of).transpose()
+    }
+
+    /// The key as the store has it, whether or not that can be read.
+    pub async fn snapshot(&mut self) -> Result<Snapshot> {
+        persist(self.timeout, async || self.store.read(self.key.as_str(), &[]).await).await
     }
 
     /// Up to `most` of the runs that are `wanted`, those still running included, latest start first.
