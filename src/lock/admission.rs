@@ -320,7 +320,8 @@ impl Candidate<'_> {
     /// Leaves the key as if this run had never come.
     pub fn withdraw(&self, draft: &mut Draft) -> Result<()> {
         draft.state.queue.retain(|waiter| waiter.run_id != self.run_id);
-        draft.lease = Some(LeaseChange::End(self.run_id));
+        // If it is lost, the key is only busy for longer. So it need not wait for a replica.
+        (draft.lease, draft.transient) = (Some(LeaseChange::End(self.run_id)), true);
         self.undo_admission(draft)
     }
 

@@ -1,5 +1,6 @@
 //! Claims: what stops a firing from running again once its lease is gone.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -86,6 +87,9 @@ pub struct Claim {
     next: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     undone: Vec<Undone>,
+    /// Shards whose holder reported late, while another run had already taken them over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    settled: BTreeSet<u32>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -101,6 +105,7 @@ impl Claim {
             mode: request.mode.clone(),
             next: 0,
             undone: Vec::new(),
+            settled: BTreeSet::new(),
             unknown: Unknown::new(),
         }
     }
@@ -116,7 +121,7 @@ impl Claim {
     }
 
     pub(super) fn reset(&mut self) {
-        (self.next, self.undone) = (0, Vec::new());
+        (self.next, self.undone, self.settled) = (0, Vec::new(), BTreeSet::new());
     }
 
     /// The pieces that `request` may run.
@@ -154,7 +159,15 @@ impl Claim {
     }
 
     pub(super) fn give_back(&mut self, piece: Piece, run_id: Option<Uuid>) {
-        self.undone.push(Undone { piece, run_id });
+        if !self.settled.contains(&piece.shard) {
+            self.undone.push(Undone { piece, run_id });
+        }
+    }
+
+    /// A run that was taken for dead has done its piece after all, so nobody starts it again.
+    pub(super) fn settle_late(&mut self, shard: u32, is_being_rerun: bool) {
+        self.undone.retain(|undone| undone.piece.shard != shard);
+        self.settled.extend(is_being_rerun.then_some(shard));
     }
 
     /// Takes back what was given back for this run, if no other run has taken it since.

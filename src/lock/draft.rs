@@ -132,16 +132,15 @@ impl Draft {
         Ok(())
     }
 
-    /// A firing that ran to any end is spent, and an id only if it succeeded.
-    pub fn settle_piece(&mut self, holder: &Holder) -> Result<()> {
-        let Holder { run, piece, owns_piece, .. } = holder;
-        let died = matches!(run.outcome, Outcome::Died | Outcome::Lost);
-        let failed_id = matches!(run.occasion, Some(Occasion::Id(_))) && run.outcome != Outcome::Succeeded;
-        let piece =
-            Piece { attempts: run.attempt, deaths: piece.deaths.saturating_add(died.into()), ..*piece };
-        self.edit_claim(run.occasion.as_ref().filter(|_| *owns_piece && (died || failed_id)), |claim| {
-            claim.give_back(piece, Some(run.run_id));
-        })
+    fn settle_piece(&mut self, holder: &Holder) -> Result<()> {
+        let Holder { run, piece, .. } = holder;
+        let deaths = piece.deaths.saturating_add(matches!(run.outcome, Outcome::Died | Outcome::Lost).into());
+        self.edit_claim(
+            run.occasion.as_ref().filter(|_| holder.owns_piece && !run.did_its_piece()),
+            |claim| {
+                claim.give_back(Piece { attempts: run.attempt, deaths, ..*piece }, Some(run.run_id));
+            },
+        )
     }
 
     /// Clears away the holders and waiters whose leases are gone, other than `me`.

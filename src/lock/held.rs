@@ -1,4 +1,4 @@
-//! Having the key: renewing it, losing it and giving it back.
+//! Having the key: renewing it, and losing it.
 
 use std::time::Duration;
 
@@ -6,13 +6,12 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::admission::Candidate;
 use super::draft::Draft;
-use super::history::{Outcome, Run, output_entry, run_entry};
-use super::link::{Edit, Link};
-use super::request::{Breaker, Request};
-use super::state::{Holder, Pause};
-use crate::clock::{Moment, later, millis};
+use super::history::Run;
+use super::link::Link;
+use super::request::Request;
+use super::state::Holder;
+use crate::clock::Moment;
 use crate::store::{Bell, Commit, Fault, LeaseChange, Renewal, Result};
 
 pub(super) const RENEWALS_PER_TTL: u32 = 6;
@@ -20,8 +19,6 @@ const RETRIES_PER_TTL: u32 = 60;
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A job that ends sooner is spared the cost of a second connection.
 const WATCH_AFTER: Duration = Duration::from_millis(100);
-/// A run that lost its lease is not kept long by a store that is still away.
-const TIME_TO_REPORT_LOSS: Duration = Duration::from_secs(1);
 
 /// When a job must be gone unless its lease is renewed.
 ///
@@ -79,15 +76,6 @@ pub enum Loss {
     Taken,
 }
 
-/// How an attempt ended.
-#[derive(Clone, Debug)]
-pub struct Report {
-    pub outcome: Outcome,
-    pub exit_code: Option<u8>,
-    pub duration: Duration,
-    pub output: Option<String>,
-}
-
 /// The output of a run, as stored.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Output {
@@ -96,13 +84,13 @@ pub(super) struct Output {
 }
 
 pub struct Held<'a> {
-    link: &'a mut Link,
-    request: &'a Request,
-    holder: Holder,
+    pub(super) link: &'a mut Link,
+    pub(super) request: &'a Request,
+    pub(super) holder: Holder,
     /// The key as we last saw it, and when.
-    view: (Draft, Moment),
-    deadline: Deadline,
-    bell: Option<Bell>,
+    pub(super) view: (Draft, Moment),
+    pub(super) deadline: Deadline,
+    pub(super) bell: Option<Bell>,
 }
 
 impl<'a> Held<'a> {
@@ -240,130 +228,7 @@ impl<'a> Held<'a> {
         Ok(())
     }
 
-    /// Records a failed attempt and begins the next, keeping the key. It returns in time to renew.
-    pub async fn next_attempt(&mut self, report: &Report) {
-        let (run_id, attempt) = (self.holder.run.run_id, self.holder.run.attempt.saturating_add(1));
-        let rule = |draft: &mut Draft| {
-            let Some(mut holder) =
-                draft.state.running_as(run_id).filter(|holder| holder.run.attempt < attempt).cloned()
-            else {
-                return Ok(Edit::Leave(()));
-            };
-            draft.take_holder(run_id);
-            let mut ended = holder.run.clone();
-            report.fill(&mut ended);
-            draft.record(&mut ended)?;
-            report.store_output(draft, &ended)?;
-            (holder.run.number, holder.run.attempt) = (draft.next_number(), attempt);
-            (holder.run.started, holder.run.waited_ms) = (draft.now, 0);
-            draft.state.holders.push(holder);
-            Ok(Edit::Commit(()))
-        };
-        // The record is worth less than the lease.
-        let _ = self.link.update(self.deadline.ttl / RENEWALS_PER_TTL, None, &[], rule).await;
-        self.holder.run.attempt = attempt;
-    }
-
-    /// Writes the result and frees the key in one step. Returns the pause, if it tripped the breaker.
-    pub async fn release(self, report: &Report) -> Result<Option<Pause>> {
-        let guess = self.current_view();
-        let Self { link, request, holder: ours, deadline, bell, .. } = self;
-        let run_id = ours.run.run_id;
-        let mut tripped = None;
-        let rule = |draft: &mut Draft| {
-            draft.lease = Some(LeaseChange::End(run_id));
-            draft.transient = request.claim.is_none() && request.hold.is_zero() && request.breaker.is_none();
-            draft.wake.extend(bell.as_ref().map(|_| run_id));
-            let listed = draft.state.running_as(run_id).cloned();
-            let mut holder = listed.clone().unwrap_or_else(|| ours.clone());
-            (holder.run.attempt, holder.run.degraded) = (ours.run.attempt, ours.run.degraded);
-            report.fill(&mut holder.run);
-            if listed.is_some() {
-                draft.take_holder(run_id);
-                draft.retire(&mut holder)?;
-                tripped = apply_breaker(draft, &holder.run, request.breaker);
-            } else if !correct_record(draft, &mut holder)? {
-                return Ok(Edit::Commit(()));
-            }
-            report.store_output(draft, &holder.run).map(Edit::Commit)
-        };
-        let limit = match (report.outcome, &request.claim) {
-            (Outcome::Lost, _) => TIME_TO_REPORT_LOSS,
-            // Without its result, an id or a failover would run again.
-            (_, Some(_)) => deadline.ttl,
-            (_, None) => deadline.ttl.min(link.timeout),
-        };
-        let entries = [request.entries(), vec![run_entry(ours.run.number)]].concat();
-        link.update(limit, Some(guess), &entries, rule).await?;
-        Ok(tripped)
-    }
-
-    /// Gives back the key and the claim of a job that could not be started.
-    pub async fn abandon(self) -> Result<()> {
-        let candidate = Candidate { request: self.request, run_id: self.holder.run.run_id };
-        let rule = |draft: &mut Draft| candidate.withdraw(draft).map(Edit::Commit);
-        self.link.update(self.link.timeout, Some(self.current_view()), &self.request.entries(), rule).await
-    }
-
-    fn current_view(&self) -> Draft {
-        let (mut draft, seen) = self.view.clone();
-        draft.now = later(draft.now, self.now().since(seen));
-        draft
-    }
-
-    fn now(&self) -> Moment {
+    pub(super) fn now(&self) -> Moment {
         (self.link.clock)()
     }
-}
-
-impl Report {
-    fn fill(&self, run: &mut Run) {
-        (run.outcome, run.exit_code) = (self.outcome, self.exit_code);
-        (run.duration_ms, run.captured) = (Some(millis(self.duration)), self.output.is_some());
-    }
-
-    fn store_output(&self, draft: &mut Draft, run: &Run) -> Result<()> {
-        let Some(text) = self.output.clone() else { return Ok(()) };
-        draft.state.tally.has_output = true;
-        draft.put(output_entry(run.number), &Output { run_id: run.run_id, text })
-    }
-}
-
-/// Replaces the record of a run that others took for dead. Returns false if there is no such record.
-fn correct_record(draft: &mut Draft, holder: &mut Holder) -> Result<bool> {
-    let name = run_entry(holder.run.number);
-    let run_id = holder.run.run_id;
-    if !draft.entry::<Run>(&name)?.is_some_and(|run| run.run_id == run_id && run.outcome == Outcome::Died) {
-        return Ok(false);
-    }
-    draft.put(name, &holder.run)?;
-    draft.state.tally.correct(&holder.run);
-    let mut recalled = false;
-    draft.edit_claim(holder.run.occasion.as_ref(), |claim| recalled = claim.recall(run_id).is_some())?;
-    holder.owns_piece = recalled;
-    draft.settle_piece(holder)?;
-    Ok(true)
-}
-
-/// Returns the pause if this run began it.
-fn apply_breaker(draft: &mut Draft, run: &Run, breaker: Option<Breaker>) -> Option<Pause> {
-    let (state, now) = (&mut draft.state, draft.now);
-    if run.outcome == Outcome::Succeeded {
-        state.pause.take_if(|pause| pause.breaker);
-    }
-    let failures = state.tally.failures_in_a_row;
-    let breaker = breaker.filter(|breaker| failures >= breaker.failures)?;
-    if state.paused_at(now).is_some_and(|pause| !pause.breaker) {
-        return None;
-    }
-    let pause = Pause {
-        node: run.node.clone(),
-        since: now,
-        until: Some(later(now, breaker.cooldown)),
-        reason: Some(format!("{failures} runs in a row failed")),
-        breaker: true,
-        ..Pause::default()
-    };
-    let was_open = state.pause.replace(pause.clone()).is_some_and(|before| before.breaker);
-    (!was_open).then_some(pause)
 }

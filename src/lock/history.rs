@@ -123,6 +123,14 @@ impl Run {
         }
     }
 
+    /// A firing that ran to any end is spent, and an id only if it succeeded.
+    pub(super) fn did_its_piece(&self) -> bool {
+        match self.occasion {
+            Some(Occasion::Id(_)) => self.outcome == Outcome::Succeeded,
+            _ => !matches!(self.outcome, Outcome::Died | Outcome::Lost),
+        }
+    }
+
     pub fn duration(&self) -> Option<Duration> {
         self.duration_ms.map(Duration::from_millis)
     }

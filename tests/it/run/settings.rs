@@ -61,7 +61,9 @@ fn no_message_shows_a_password() {
     ] {
         site.write("config.toml", format!("backend = {url}"));
         for line in [format!("--backend {url}"), "--config config.toml".into()] {
-            let output = site.spawn(site.command(&format!("run {line} -- true")).env_remove("CRONLOCK_BACKEND")).wait();
+            let output = site
+                .spawn(site.command(&format!("run {line} -- true")).env_remove("CRONLOCK_BACKEND"))
+                .wait();
             assert!([64, 78].contains(&output.code()) && !output.stderr.contains("hunter2"), "{output:?}");
         }
     }

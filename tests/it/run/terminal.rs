@@ -58,7 +58,7 @@ impl Drop for Console {
 
 pub fn the_job_reads_the_terminal_and_gets_one_ctrl_c(backend: &Backend) {
     let site = Site::on(backend);
-    site.write("job", "trap 'echo int >> log; echo caught' INT; echo ready; read a; echo got $a; until read a; do :; done; exit 5");
+    site.write("job", "trap 'echo int >> log; echo caught' INT; echo ready; read a; echo got $a; until [ -e log ]; do sleep 0.05; done; read a; exit 5");
     site.write("script", "cronlock run -- sh job; echo code $?; read a; echo then $a");
     let mut console = Console::open(&site);
     console.press("sh script\n", "ready");

@@ -85,7 +85,9 @@ impl Site {
             "{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin",
             PathBuf::from(BINARY).parent().unwrap().display()
         );
-        let mut command = Command::new(program);
+        // The tests themselves may have been started with signals ignored, as `&` and nohup do.
+        let mut command = Command::new("env");
+        command.arg("--default-signal").arg(program);
         command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
         command
             .env("PATH", path)

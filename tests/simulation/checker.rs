@@ -1,0 +1,187 @@
+//! The promises, checked against what the jobs did. It never looks into a store.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use cronlock::clock::Moment;
+use cronlock::lock::{Mode, Outcome, Request, Run, Wait};
+
+use crate::now;
+use crate::scenario::{Claim, FIRINGS, World};
+
+/// Contenders that come closer together than this may reach the store in either order.
+const SAME_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub host: usize,
+    pub firing: u32,
+    pub began: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Ran,
+    FoundClaimed,
+    FoundBusy,
+    /// With an exit code that says so.
+    Error,
+    Crashed,
+}
+
+#[derive(Debug)]
+struct Job {
+    call: Call,
+    mode: Mode,
+    shard: Option<u32>,
+    token: u64,
+    attempt: u32,
+    started: Moment,
+    ended: Option<Moment>,
+    /// Once its release has been acknowledged.
+    recorded: Option<(Outcome, Moment)>,
+}
+
+pub struct Checker {
+    jobs: RefCell<Vec<Job>>,
+    calls: RefCell<Vec<(Call, End)>>,
+    tell: bool,
+}
+
+impl Checker {
+    pub fn new(tell: bool) -> Self {
+        Self { jobs: RefCell::default(), calls: RefCell::default(), tell }
+    }
+
+    pub fn note(&self, event: impl FnOnce() -> String) {
+        if self.tell {
+            println!("{:8.3} {}", now().0.as_secs_f64(), event());
+        }
+    }
+
+    pub fn story(&self) -> Vec<String> {
+        self.jobs
+            .borrow()
+            .iter()
+            .map(|job| format!("{:?}", (job.call, job.token, job.started, job.ended)))
+            .collect()
+    }
+
+    /// `asked` is when its acquire began. Returns the job's number.
+    pub fn job_started(
+        &self,
+        world: &World,
+        call: Call,
+        request: &Request,
+        asked: Moment,
+        run: &Run,
+    ) -> usize {
+        let mut jobs = self.jobs.borrow_mut();
+        let (mode, token) = (request.mode.clone(), run.token.unwrap());
+        let new = Job {
+            call,
+            mode,
+            shard: run.shard,
+            token,
+            attempt: run.attempt,
+            started: now(),
+            ended: None,
+            recorded: None,
+        };
+        self.note(|| format!("job {} starts: {new:?}", jobs.len()));
+
+        let running: Vec<_> = jobs.iter().filter(|job| job.ended.is_none()).collect();
+        let is_allowed = running.iter().all(|other| other.mode == new.mode)
+            && match new.mode {
+                Mode::Exclusive => running.is_empty(),
+                Mode::Shared => true,
+                Mode::Slots(count) => running.len() < count as usize,
+                Mode::Shards(_) => running.iter().all(|other| other.shard != new.shard),
+            };
+        assert!(is_allowed, "overlap: {new:?} beside {running:?}");
+
+        for old in jobs.iter() {
+            let excludes = old.mode != new.mode
+                || old.mode == Mode::Exclusive
+                || (old.shard.is_some() && old.shard == new.shard);
+            assert!(
+                old.token < token || (old.token > token && !excludes && asked < old.started),
+                "a token fell: {old:?}, then {new:?}"
+            );
+        }
+        let earlier: Vec<_> =
+            jobs.iter().filter(|job| (job.call.firing, job.shard) == (call.firing, new.shard)).collect();
+        assert!(may_run_again(world, &earlier, &new, asked), "a double run: {new:?} after {earlier:?}");
+
+        let is_fair = !world.is_calm || world.claim != Claim::Nothing || world.mode != Mode::Exclusive;
+        assert!(
+            is_fair || jobs.iter().all(|old| old.call.began < call.began + SAME_TIME),
+            "{new:?} was overtaken"
+        );
+        jobs.push(new);
+        jobs.len() - 1
+    }
+
+    pub fn job_ended(&self, job: usize) {
+        self.note(|| format!("job {job} ends"));
+        self.jobs.borrow_mut()[job].ended = Some(now());
+    }
+
+    pub fn job_reported(&self, job: usize, outcome: Outcome, is_recorded: bool) {
+        self.note(|| format!("job {job} is {outcome}, recorded {is_recorded}"));
+        self.jobs.borrow_mut()[job].recorded = is_recorded.then_some((outcome, now()));
+    }
+
+    pub fn call_ended(&self, call: Call, end: End) {
+        self.note(|| format!("{call:?}: {end:?}"));
+        self.calls.borrow_mut().push((call, end));
+    }
+
+    /// No firing goes missing without a crash, an error or a busy key to show for it.
+    pub fn check_firings(&self, world: &World) {
+        let (jobs, calls) = (self.jobs.borrow(), self.calls.borrow());
+        let is_troubled = calls.iter().any(|(_, end)| matches!(end, End::Error | End::Crashed));
+        assert!(!(world.is_calm && is_troubled), "an error with nothing wrong");
+        for firing in 0..FIRINGS {
+            let ends: Vec<_> =
+                calls.iter().filter(|(call, _)| call.firing == firing).map(|(_, end)| *end).collect();
+            let ran: Vec<_> = jobs.iter().filter(|job| job.call.firing == firing).collect();
+            let could_be_busy =
+                !world.is_calm && (is_troubled || jobs.iter().any(|job| job.call.firing != firing));
+            let is_excused = |end: &End| {
+                matches!(end, End::Error | End::Crashed) || (could_be_busy && *end == End::FoundBusy)
+            };
+            // A host that has run some shards does not tell why it left the others.
+            let may_lack_shards =
+                world.mode.pieces() > 1 && could_be_busy && !ran.is_empty() && world.wait != Wait::Forever;
+            let is_whole =
+                (0..world.mode.pieces()).all(|piece| ran.iter().any(|job| job.shard.unwrap_or(0) == piece));
+            assert!(
+                is_whole || may_lack_shards || ends.iter().any(is_excused),
+                "firing {firing} was silently missed: {ends:?}"
+            );
+            let all_wait = world.claim == Claim::Nothing && world.wait == Wait::Forever && world.is_calm;
+            assert!(
+                !all_wait || ran.len() == world.hosts * world.mode.pieces() as usize,
+                "a waiter of firing {firing} never ran"
+            );
+        }
+    }
+}
+
+fn may_run_again(world: &World, earlier: &[&Job], new: &Job, asked: Moment) -> bool {
+    let settled = |spent: fn(Outcome) -> bool| {
+        earlier.iter().any(|job| job.recorded.is_some_and(|(outcome, at)| spent(outcome) && at < asked))
+    };
+    let attempt_rose = earlier.iter().all(|job| job.attempt < new.attempt);
+    let same_host = |job: &&Job| job.call.host == new.call.host;
+    match world.claim {
+        Claim::Nothing => true,
+        Claim::Id => attempt_rose && !settled(|outcome| outcome == Outcome::Succeeded),
+        Claim::Minute if new.shard.is_none() && (earlier.iter().all(same_host) || world.failover) => true,
+        _ if world.failover => {
+            attempt_rose && earlier.len() < 3 && !settled(|outcome| outcome != Outcome::Lost)
+        }
+        Claim::Minute | Claim::Schedule => earlier.is_empty(),
+    }
+}

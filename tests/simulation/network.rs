@@ -1,0 +1,192 @@
+//! The stores, and links to them that lose, delay and repeat messages.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cronlock::clock::Moment;
+use cronlock::lock::fallback::Fallback;
+use cronlock::lock::quorum::Quorum;
+use cronlock::lock::{Link, Member};
+use cronlock::store::memory::Memory;
+use cronlock::store::{
+    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
+};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use crate::scenario::{EPOCH, FIRINGS, PERIOD, TTL};
+use crate::{between, chance, now};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_DELAY: f64 = 9.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Shape {
+    Single,
+    Quorum,
+    /// It promises only to outlive one store that is down for everyone, so that is all it meets.
+    Fallback,
+}
+
+#[derive(Default)]
+struct Weather {
+    /// The chance that a call goes wrong.
+    mishaps: Cell<f64>,
+    /// Pairs of host and store.
+    cut: RefCell<BTreeSet<(usize, usize)>>,
+}
+
+pub struct Network {
+    shape: Shape,
+    hosts: usize,
+    is_calm: bool,
+    stores: Vec<Memory>,
+    weather: Rc<Weather>,
+}
+
+impl Network {
+    pub fn random(hosts: usize, is_calm: bool) -> Self {
+        let shapes = [
+            [(Shape::Single, 1); 10].as_slice(),
+            &[(Shape::Quorum, 3); 4],
+            &[(Shape::Quorum, 5), (Shape::Fallback, 2)],
+        ]
+        .concat();
+        let (shape, count) = fastrand::choice(shapes).unwrap();
+        let stores = (0..count).map(|_| Memory::starting_at(EPOCH + between(0.0..2.0))).collect();
+        Self { shape, hosts, is_calm, stores, weather: Rc::default() }
+    }
+
+    pub fn link(&self, host: usize) -> Link {
+        let wire = |(store, memory): (usize, &Memory)| {
+            Box::new(Wire { memory: memory.clone(), ends: (host, store), weather: self.weather.clone() })
+        };
+        let mut members: Vec<_> = self
+            .stores
+            .iter()
+            .enumerate()
+            .map(|store| Member { name: store.0.to_string(), store: wire(store) })
+            .collect();
+        let store: Box<dyn Store> = match self.shape {
+            Shape::Single => members.remove(0).store,
+            Shape::Quorum => Box::new(Quorum::new(members, TIMEOUT / 2)),
+            Shape::Fallback => Box::new(Fallback::new(members, TIMEOUT / 4)),
+        };
+        Link { clock: now, ..Link::new(store, "k".parse().unwrap(), TIMEOUT) }
+    }
+
+    fn storm_ends() -> Moment {
+        Moment(PERIOD * (FIRINGS + 1))
+    }
+
+    pub fn quiet_after(&self) -> Moment {
+        Self::storm_ends() + Duration::from_secs_f64(LONGEST_DELAY)
+    }
+
+    pub async fn make_trouble(&self) {
+        if self.is_calm {
+            return;
+        }
+        let unlucky = fastrand::usize(..self.stores.len());
+        if self.shape != Shape::Fallback {
+            self.weather.mishaps.set(fastrand::choice([0.0, 0.02, 0.1, 0.25]).unwrap());
+        }
+        while now() < Self::storm_ends() {
+            let (host, store) = (fastrand::usize(..self.hosts), fastrand::usize(..self.stores.len()));
+            let kind = fastrand::u8(..6);
+            let is_cut = |pair: &(usize, usize)| match (self.shape, kind) {
+                (_, 0..2) => false,
+                (Shape::Fallback, _) => pair.1 == unlucky,
+                (_, 2) => pair.0 == host,
+                (_, 3) => pair.1 == store,
+                _ => chance(0.3),
+            };
+            let pairs =
+                (0..self.hosts).flat_map(|host| (0..self.stores.len()).map(move |store| (host, store)));
+            self.weather.cut.replace(pairs.filter(is_cut).collect());
+            sleep(between(0.0..8.0).min(Self::storm_ends().since(now()))).await;
+        }
+        self.weather.cut.take();
+        self.weather.mishaps.take();
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} of {}", self.shape, self.stores.len())
+    }
+}
+
+struct Wire {
+    memory: Memory,
+    ends: (usize, usize),
+    weather: Rc<Weather>,
+}
+
+impl Wire {
+    /// What is sent arrives whether or not the caller is still there.
+    async fn call<T: 'static>(&self, call: impl AsyncFn(&mut Memory) -> Result<T> + 'static) -> Result<T> {
+        let (mut memory, mishap) =
+            (self.memory.clone(), chance(self.weather.mishaps.get()).then(|| fastrand::u8(..6)));
+        let silence = async || {
+            sleep(TTL / 20).await;
+            Err(Fault::unreachable("no answer"))
+        };
+        if mishap == Some(0) || self.weather.cut.borrow().contains(&self.ends) {
+            return silence().await;
+        }
+        let delay = |is_slow: bool| between(0.0..if is_slow { LONGEST_DELAY } else { 0.004 });
+        let (there, back) = (delay(matches!(mishap, Some(1 | 2))), delay(mishap == Some(3)));
+        let answer = spawn_local(async move {
+            sleep(there).await;
+            if mishap == Some(4) {
+                call(&mut memory).await?;
+            }
+            call(&mut memory).await
+        });
+        if matches!(mishap, Some(2 | 5)) {
+            return silence().await;
+        }
+        let answer = answer.await.unwrap();
+        sleep(back).await;
+        answer
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for Wire {
+    async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
+        let (key, names) = (key.to_owned(), names.to_vec());
+        self.call(async move |memory| memory.read(&key, &names).await).await
+    }
+
+    async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
+        let (key, change) = (key.to_owned(), change.clone());
+        self.call(async move |memory| memory.commit(&key, version, &change).await).await
+    }
+
+    async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
+        let key = key.to_owned();
+        self.call(async move |memory| memory.renew(&key, lease).await).await
+    }
+
+    async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
+        self.memory.erase(key, version).await
+    }
+
+    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+        self.memory.scan().await
+    }
+
+    async fn inspect(&mut self) -> Result<Vec<Finding>> {
+        self.memory.inspect().await
+    }
+
+    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
+        chance(0.8) && self.memory.watch(key, lease, bell)
+    }
+}

@@ -1,0 +1,118 @@
+//! What a seed decides: the job, the stores, and how bad things get.
+
+use std::time::Duration;
+
+use cronlock::clock::Moment;
+use cronlock::lock::{Claiming, Mode, Occasion, Process, Request, Routing, Shards, Wait, Who};
+use jiff::Timestamp;
+
+use crate::checker::Checker;
+use crate::network::Network;
+use crate::{between, chance, now};
+
+pub const TTL: Duration = Duration::from_secs(6);
+pub const PERIOD: Duration = Duration::from_secs(10);
+pub const FIRINGS: u32 = 3;
+pub const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Claim {
+    Nothing,
+    /// Cron's minute.
+    Minute,
+    Schedule,
+    Id,
+}
+
+pub struct World {
+    pub hosts: usize,
+    /// `Shared` stands for a mix of readers and writers.
+    pub mode: Mode,
+    pub claim: Claim,
+    pub wait: Wait,
+    pub failover: bool,
+    pub replace: bool,
+    /// Nothing fails, and jobs are short.
+    pub is_calm: bool,
+    hold: Duration,
+    jitter: Duration,
+    pub network: Network,
+    pub checker: Checker,
+}
+
+impl World {
+    pub fn random(tell: bool) -> Self {
+        let modes = [
+            Mode::Exclusive,
+            Mode::Exclusive,
+            Mode::Shared,
+            Mode::Slots(2),
+            Mode::Shards(Shards::numbered(3)),
+        ];
+        let mode = fastrand::choice(modes).unwrap();
+        let claims = [Claim::Nothing, Claim::Minute, Claim::Schedule, Claim::Schedule, Claim::Id];
+        let may_claim = matches!(mode, Mode::Exclusive | Mode::Shards(_));
+        let claim = fastrand::choice(claims).filter(|_| may_claim).unwrap_or(Claim::Nothing);
+        let (hosts, is_calm) = (fastrand::usize(2..=4), chance(0.15));
+        let replace = mode == Mode::Exclusive && !is_calm && chance(0.1);
+        let waits = [Wait::No, Wait::No, Wait::For(PERIOD / 2), Wait::Forever];
+        let world = Self {
+            hosts,
+            wait: fastrand::choice(waits).filter(|_| !replace).unwrap_or(Wait::Forever),
+            failover: claim != Claim::Nothing && chance(0.3),
+            hold: if !is_calm && chance(0.1) { between(0.0..4.0) } else { Duration::ZERO },
+            jitter: if claim != Claim::Nothing && chance(0.1) { between(0.0..2.0) } else { Duration::ZERO },
+            network: Network::random(hosts, is_calm),
+            checker: Checker::new(tell),
+            mode,
+            claim,
+            replace,
+            is_calm,
+        };
+        let Self { mode, wait, failover, hold, network, .. } = &world;
+        world.checker.note(|| format!("{hosts} hosts, {mode}, {claim:?}, {wait:?}, failover {failover}, replace {replace}, hold {hold:?}, calm {is_calm}, {network}"));
+        world
+    }
+
+    pub fn request(&self, host: usize, firing: u32) -> Request {
+        let occasion = match self.claim {
+            Claim::Nothing => None,
+            Claim::Id => Some(Occasion::Id(firing.to_string())),
+            Claim::Minute | Claim::Schedule => Some(Occasion::Firing(EPOCH + PERIOD * firing)),
+        };
+        let claiming = |occasion| Claiming {
+            occasion,
+            repeatable: self.claim == Claim::Minute,
+            keep_for: Duration::from_hours(25),
+            overdue_at: None,
+        };
+        Request {
+            mode: if self.mode == Mode::Shared && chance(0.3) { Mode::Exclusive } else { self.mode.clone() },
+            claim: occasion.map(claiming),
+            wait: self.wait,
+            replace: self.replace,
+            failover: self.failover,
+            hold: self.hold,
+            routing: Routing { jitter: self.jitter, ..Routing::default() },
+            ..plain_request(host)
+        }
+    }
+
+    /// When no fault, no late message and no lease of the dead is left.
+    pub fn calm_after(&self) -> Moment {
+        now().max(self.network.quiet_after()) + TTL + self.hold
+    }
+}
+
+pub fn plain_request(host: usize) -> Request {
+    let node = format!("host{host}");
+    let who = Who {
+        machine: node.clone(),
+        node,
+        process: Process::default(),
+        descends_from: |_| false,
+        program: "job".into(),
+        utc_offset: None,
+    };
+    Request::new(who, TTL)
+}

@@ -1,0 +1,94 @@
+//! Storage stays bounded, and a store that forgets is put right.
+
+use std::future::pending;
+use std::time::Duration;
+
+use cronlock::lock::{
+    Acquired, Claiming, Link, Lock, Loss, Mode, Occasion, Outcome, Report, Request, Shards,
+};
+use cronlock::store::Store;
+use cronlock::store::memory::Memory;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use crate::scenario::{EPOCH, TTL, plain_request};
+use crate::{chance, now, simulate};
+
+const SUCCESS: Report =
+    Report { outcome: Outcome::Succeeded, exit_code: Some(0), duration: Duration::ZERO, output: None };
+
+fn link(memory: &Memory) -> Link {
+    Link { clock: now, ..Link::new(Box::new(memory.clone()), "k".parse().unwrap(), TTL) }
+}
+
+fn claiming(occasion: Occasion, keep_for: Duration) -> Lock {
+    Lock::new(Request {
+        claim: Some(Claiming { occasion, repeatable: false, keep_for, overdue_at: None }),
+        ..plain_request(0)
+    })
+}
+
+/// Returns whether it ran. A run that does not `finish` is as good as killed.
+async fn run(memory: &Memory, lock: &Lock, finish: bool) -> bool {
+    match lock.acquire(&mut link(memory), Uuid::new_v4(), pending()).await.unwrap() {
+        Acquired::Held(held) => !finish || held.release(&SUCCESS).await.is_ok(),
+        _ => false,
+    }
+}
+
+#[test]
+fn claims_last_their_time_and_are_then_pruned_however_runs_end() {
+    const STEP: Duration = Duration::from_mins(15);
+    let firing = |n: u32| claiming(Occasion::Firing(EPOCH + STEP * n), Duration::from_hours(25));
+    let id = || claiming(Occasion::Id("long-lived".into()), Duration::from_hours(30 * 24));
+    for finish in [0.0, 0.8] {
+        simulate(1, async || {
+            let memory = Memory::starting_at(EPOCH);
+            assert!(run(&memory, &id(), true).await);
+            for n in 0..1000 {
+                assert!(run(&memory, &firing(n), chance(finish)).await);
+                sleep(STEP).await;
+                assert!(!run(&memory, &firing(n.saturating_sub(98)), true).await);
+                // A hundred claims are due to be kept, and a hundred runs.
+                assert!(memory.size() < 250, "{} entries after {n} firings", memory.size());
+            }
+            assert!(!run(&memory, &id(), true).await);
+            sleep(Duration::from_hours(20 * 24)).await;
+            assert!(run(&memory, &id(), true).await);
+        });
+    }
+}
+
+#[test]
+fn the_state_does_not_grow_with_the_number_of_shards() {
+    simulate(1, async || {
+        let memory = Memory::starting_at(EPOCH);
+        let lock = Lock::new(Request {
+            mode: Mode::Shards(Shards::numbered(1000)),
+            ..claiming(Occasion::Firing(EPOCH), TTL).request
+        });
+        for _ in 0..1000 {
+            assert!(run(&memory, &lock, true).await);
+            assert!(memory.clone().read("k", &[]).await.unwrap().state.unwrap().len() < 1500);
+        }
+        assert!(lock.is_spent() && memory.size() == 101);
+    });
+}
+
+#[test]
+fn a_forgotten_holder_takes_its_key_back_unless_another_has_had_it() {
+    simulate(1, async || {
+        let (memory, lock) = (Memory::starting_at(EPOCH), claiming(Occasion::Firing(EPOCH), TTL));
+        let mut link = link(&memory);
+        let Ok(Acquired::Held(mut held)) = lock.acquire(&mut link, Uuid::new_v4(), pending()).await else {
+            panic!()
+        };
+        memory.wipe();
+        assert!(timeout(TTL * 3, held.keep(drop)).await.is_err());
+        assert!(!run(&memory, &Lock::new(plain_request(1)), true).await);
+
+        memory.wipe();
+        assert!(run(&memory, &Lock::new(plain_request(1)), true).await);
+        assert!(matches!(held.keep(drop).await, Loss::Taken));
+    });
+}
