@@ -97,15 +97,14 @@ impl Fallback {
         join_all(self.stores.iter_mut().map(|store| store.call(self.patience, &call))).await
     }
 
-    /// A newcomer that a later store turned down must not look admitted in the `earlier` ones.
+    /// A run that a later store turned down must not look admitted in the `earlier` ones.
     async fn roll_back(&mut self, key: &str, earlier: usize, change: &Change) -> Result<Commit> {
-        let Some(lease) = change.started().filter(|lease| !self.leases.contains(&lease.id)) else {
-            return Ok(Commit::Conflict);
-        };
+        let Some(lease) = change.started() else { return Ok(Commit::Conflict) };
+        let lease = (!self.leases.contains(&lease.id)).then_some(LeaseChange::End(lease.id));
         for tracked in self.stores.iter_mut().take(earlier) {
             let Some(version) = tracked.version.take() else { continue };
             let state = tracked.state.take().unwrap_or_default();
-            let undo = Change { state, lease: Some(LeaseChange::End(lease.id)), ..Change::default() };
+            let undo = Change { state, lease, ..Change::default() };
             tracked.call(self.patience, &async |store| store.commit(key, version, &undo).await).await?;
         }
         Ok(Commit::Conflict)
