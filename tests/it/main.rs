@@ -2,8 +2,10 @@
 //! by default: `tests/run.sh` installs what they need and runs them all.
 
 mod backends;
+mod chaos;
 mod conformance;
 mod fleet;
+mod formats;
 mod run;
 mod servers;
 mod setup;

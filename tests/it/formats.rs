@@ -1,0 +1,1 @@
+//! Records as released versions stored them, and input that nobody meant.
