@@ -1,1 +1,41 @@
 //! The recipes in the manual, as they stand there.
+
+use crate::servers::redis::Redis;
+use crate::support::cli::Site;
+use crate::support::wait_for;
+
+#[test]
+#[ignore = "needs a server and kcat: see tests/run.sh"]
+fn three_scanners_dispatch_each_due_task_once() {
+    let manual = include_str!("../../../docs/scheduling.md");
+    let [script, scan] =
+        [1, 2].map(|block| manual.split("```sh\n").nth(block).unwrap().split("```").next().unwrap());
+    let redis = Redis::start(&[]);
+    let site = Site::at(&[redis.url()]);
+    site.write("dispatch.sh", script);
+    site.shell("chmod +x dispatch.sh").ok();
+
+    let mut due: Vec<_> = (0..400).map(|n| format!("task {n}")).collect();
+    for (n, task) in due.iter().enumerate() {
+        redis.run::<()>(&["ZADD", &format!("delayed:{}", n % 16), &n.to_string(), task]);
+    }
+    redis.run::<()>(&["ZADD", "delayed:3", "99999999999", "not yet"]);
+
+    // The mock broker lives inside this kcat, which ignores -b.
+    let broker = site.spawn(
+        site.program("kcat").args("-C -b 127.0.0.1:1 -t idle -X test.mock.num.brokers=1 -d mock".split(' ')),
+    );
+    let kafka = wait_for("the broker", || {
+        Some(broker.stderr().split_once("bootstrap.servers=")?.1.split_once('\n')?.0.to_owned())
+    });
+    let host =
+        || site.spawn(site.program("sh").args(["-c", scan]).env("REDIS", redis.url()).env("KAFKA", &kafka));
+    assert!([host(), host(), host()].into_iter().all(|host| [0, 75].contains(&host.wait().code())));
+
+    let received = site.shell(&format!("kcat -C -b {kafka} -t tasks -o beginning -e -q")).exits(0).stdout;
+    let mut received: Vec<_> = received.lines().collect();
+    received.sort();
+    due.sort();
+    assert_eq!(received, due);
+    assert_eq!(redis.run::<Vec<String>>(&["ZRANGE", "delayed:3", "0", "-1"]), ["not yet"]);
+}

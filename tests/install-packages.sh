@@ -1,0 +1,24 @@
+#!/bin/sh
+# Installs the Debian packages that the tests need and that are missing, with any others named.
+# The tests start their own servers, so the packages' services are kept from starting.
+set -eu
+
+missing=
+for package in build-essential busybox chromium cron etcd-client etcd-server faketime fish iproute2 \
+    kcat man-db mariadb-server nftables pgbouncer postgresql procps redis-sentinel redis-server tzdata \
+    zookeeper zsh "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null)" = installed ] || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+[ "$(id -u)" = 0 ] || exec sudo "$0" "$@"
+
+policy=/usr/sbin/policy-rc.d
+if [ ! -e "$policy" ]; then
+    trap 'rm -f "$policy"' EXIT
+    trap 'exit 1' HUP INT TERM
+    printf '#!/bin/sh\nexit 101\n' > "$policy"
+    chmod +x "$policy"
+fi
+apt-get update -qq
+# shellcheck disable=SC2086 # One word for each package.
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

@@ -1,0 +1,17 @@
+#!/bin/sh
+# Runs every test, on Debian. It installs the servers that are missing, and the tests start their
+# own on loopback in temporary folders. Tests that make namespaces need root, so it uses sudo.
+set -eu
+cd "$(dirname "$0")/.."
+
+tests/install-packages.sh
+if [ "$(id -u)" != 0 ]; then
+    # Only the tests run as root, and not the build.
+    host=$(rustc --print host-tuple | tr 'a-z-' 'A-Z_')
+    export "CARGO_TARGET_${host}_RUNNER=sudo --preserve-env"
+fi
+
+# Most tests wait more than they work, so more run at once than there are cores.
+cargo test --locked --lib --test it -- --include-ignored --test-threads 8 --skip run::load --skip chaos::
+cargo test --locked --test it -- --include-ignored --test-threads 1 run::load chaos::
+SEEDS=${SEEDS:-3000} cargo test --locked --profile checked --no-default-features --test simulation
