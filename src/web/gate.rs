@@ -72,3 +72,39 @@ impl Gate {
         password.is_some_and(|password| hmac::verify(key, password, tag.as_ref()).is_ok())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gate(address: &str, password: Option<&str>, names: &[&str]) -> Result<Gate, String> {
+        let names = names.iter().map(|name| name.to_string()).collect();
+        Gate::new(address.parse().unwrap(), password.map(Secret::new).as_ref(), names)
+    }
+
+    #[test]
+    fn only_loopback_may_go_without_a_password() {
+        for address in ["0.0.0.0", "::", "192.0.2.1", "::ffff:192.0.2.1"] {
+            assert!(gate(address, None, &[]).is_err_and(|why| why.contains("--auth-file")), "{address}");
+        }
+        for address in ["127.0.0.1", "127.1.2.3", "::1", "::ffff:127.0.0.1"] {
+            assert!(gate(address, None, &[]).is_ok(), "{address}");
+        }
+    }
+
+    #[test]
+    fn names_are_checked_on_loopback_and_wherever_some_are_given() {
+        let local = gate("127.0.0.1", None, &["jobs.test"]).unwrap();
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:9470", "[::1]", "[::1]:9470", "jobs.test:443"] {
+            assert!(local.answers_to(host), "{host}");
+        }
+        for host in
+            ["", "other.test", "localhost.other.test", "127.0.0.1.other.test:80", "localhost:x", "192.0.2.1"]
+        {
+            assert!(!local.answers_to(host), "{host}");
+        }
+        assert!(gate("0.0.0.0", Some("p"), &[]).unwrap().answers_to("other.test"));
+        let named = gate("0.0.0.0", Some("p"), &["jobs.test"]).unwrap();
+        assert!(named.answers_to("192.0.2.1:9470") && !named.answers_to("other.test"));
+    }
+}
