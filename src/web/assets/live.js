@@ -3,14 +3,15 @@
 
 const REFRESH_MS = 5000;
 const TYPING_MS = 150;
+const TIME_TO_COPY_MS = 30000;
 const GIVE_UP_MS = 30000;
 const root = document.documentElement;
-let timer, latest;
+let timer, latest, refreshed = Date.now();
 
 function refreshIn(delay) {
   clearTimeout(timer);
-  // Nobody sees a hidden page, and a refresh would drop text that is being selected.
-  const isBusy = () => document.hidden || getSelection().containsNode(document.querySelector("main"), true);
+  // Nobody sees a hidden page, and a refresh would drop text that is about to be copied.
+  const isBusy = () => document.hidden || (!getSelection().isCollapsed && Date.now() - refreshed < TIME_TO_COPY_MS);
   timer = setTimeout(() => (isBusy() ? refreshIn(1000) : refresh()), delay);
 }
 
@@ -27,6 +28,7 @@ async function refresh() {
     document.title = page.title;
     replace(document.querySelector("main"), fresh);
   }
+  refreshed = Date.now();
   refreshIn(REFRESH_MS);
 }
 

@@ -1,12 +1,12 @@
 //! A job's charts, as SVG in percentages, so that they fit any width and their labels stay text.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::outcome;
+use super::legend;
 use crate::clock::{between, later};
 use crate::lock::Outcome;
 use crate::lock::control::Record;
@@ -93,11 +93,11 @@ pub fn timeline(records: &[Record], now: Timestamp) -> Markup {
                 svg { @for record in lane { (mark(record, place(record))) } }
             }
             div.axis {
-                @for third in 0..3 { span { (later(start, length / 3 * third).strftime(format)) } }
+                @for time in [start, later(start, length / 2)] { span { (time.strftime(format)) } }
                 span { "now" }
             }
         }
-        p.legend { @for kind in BTreeSet::from_iter(records.iter().map(|record| record.run.outcome)) { (outcome(kind)) } }
+        (legend(records.iter().map(|record| record.run.outcome)))
     }
 }
 

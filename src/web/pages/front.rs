@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{ago, badges, encoded, job_url, layout, or_dash, outcome};
+use super::{ago, badges, encoded, job_url, layout, legend, or_dash, outcome};
 use crate::lock::Outcome;
 use crate::lock::control::{Record, Summary};
 use crate::text::{printable, span};
@@ -57,6 +57,7 @@ pub fn front(place: &Place, jobs: &[Summary], filter: &str, group: &str) -> Mark
                 p.aside { "These are the first " (MAX_ROWS) " of " (shown.len()) " jobs. Filter to find the others." }
             }
         }
+        (legend(shown.iter().take(MAX_ROWS).flat_map(|job| recent(job))))
     };
     let troubled = jobs.iter().filter(|job| job.is_failing() || job.overdue || job.error.is_some()).count();
     layout(place, &if troubled > 0 { format!("({troubled}) Jobs") } else { "Jobs".into() }, filter, main)
@@ -96,14 +97,17 @@ fn row(job: &Summary) -> Markup {
     }
 }
 
+fn recent(job: &Summary) -> impl Iterator<Item = Outcome> {
+    job.recent.iter().copied().chain(job.holders.first().map(|_| Outcome::Running))
+}
+
 /// Oldest on the left. Failures differ in shape as well as in colour.
 fn strip(job: &Summary) -> Markup {
     let failures = job.recent.iter().filter(|outcome| outcome.is_failure()).count();
     let label = format!("{failures} of the last {} runs went wrong", job.recent.len());
-    let running = job.holders.first().map(|_| &Outcome::Running);
     html! {
         span.strip role="img" title=(label) {
-            @for outcome in job.recent.iter().chain(running) { i class=(outcome.as_str()) {} }
+            @for outcome in recent(job) { i class=(outcome.as_str()) {} }
         }
     }
 }
@@ -115,7 +119,7 @@ fn empty(place: &Place) -> Markup {
             h1 { "No jobs yet" }
             p { "A job appears here when it first runs. Try one now:" }
             pre { "cronlock run --key hello --capture -- echo hello" }
-            p { "Then put the same line in the crontab of every host:" }
+            p { "Then put one like this in the crontab of every host:" }
             pre { "0 2 * * *  cronlock run --key report -- ./job.sh" }
             p {
                 "Expected to see jobs? This is the namespace " code { (place.namespace) } " on "

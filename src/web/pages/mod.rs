@@ -5,6 +5,7 @@ mod charts;
 mod front;
 mod job;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -64,8 +65,8 @@ pub fn down(place: &Place, fault: &Fault) -> Markup {
             p { "Nothing is known about your jobs while this host cannot use " code { (printable(&place.backend)) } "." }
             pre { (printable(&fault.to_string())) }
             p {
-                "Hosts that cannot reach it either start no job, and exit 69. "
-                code { "cronlock doctor" } " says more. This page keeps trying."
+                "By default, a host that cannot use it starts no job. Run " code { "cronlock doctor" }
+                " to find out more. This page keeps trying."
             }
         }
     };
@@ -106,9 +107,17 @@ fn outcome(outcome: Outcome) -> Markup {
     html! { span class={ "outcome " (outcome.as_str()) } { (outcome.as_str().replace('_', " ")) } }
 }
 
+/// Explains the colours that are in use.
+fn legend(outcomes: impl Iterator<Item = Outcome>) -> Markup {
+    let mut kinds = BTreeSet::new();
+    kinds.extend(outcomes);
+    html! { p.legend { @for kind in kinds { (outcome(kind)) } } }
+}
+
 fn ago(time: Timestamp, now: Timestamp) -> Markup {
-    // Milliseconds would only flicker.
-    let age = Duration::from_secs(between(time, now).as_secs());
+    // Finer units would only flicker.
+    let seconds = between(time, now).as_secs();
+    let age = Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 });
     html! { time title=(format!("{time:.0}")) { @if age.is_zero() { "just now" } @else { (span(age)) " ago" } } }
 }
 
