@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "The last run of {{ $labels.key }} went wrong; see `cronlock history`"
 
+      # Also sees a failed shard or attempt that a later success has followed.
+      - alert: CronlockRunFailed
+        expr: max by (key) (increase(cronlock_runs_total{outcome=~"failed|timed_out"}[1h])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "A run of {{ $labels.key }} failed in the last hour; see `cronlock history --failed`"
+
       # For a job without --schedule, which is never overdue. Set the key and its period.
       - alert: CronlockNoRecentSuccess
         expr: time() - max by (key) (cronlock_last_success_timestamp_seconds{key="report"}) > 26 * 3600
