@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 
 use super::exit::{Error, Exit, OrExit, Result};
-use super::settings::{Settings, Source};
+use super::settings::{Environment, Settings, Source};
 use crate::lock::fallback::Fallback;
 use crate::lock::quorum::Quorum;
 use crate::lock::{Key, Link, Member};
@@ -71,7 +71,7 @@ pub struct BackendOptions {
     pub node: Option<String>,
 }
 
-fn parse_namespace(text: &str) -> std::result::Result<String, &'static str> {
+pub fn parse_namespace(text: &str) -> std::result::Result<String, &'static str> {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     (is_plain && text.len() <= 64)
@@ -111,7 +111,7 @@ impl Backend {
         let blame = |flag: &str| sources.get(flag).map_or(Exit::Config, Source::blame);
         let is_unchosen = options.backend.is_empty();
         if is_unchosen {
-            refuse_accidental_local(options).or_exit(Exit::Config)?;
+            refuse_accidental_local(options, &|name| std::env::var_os(name)).or_exit(Exit::Config)?;
         }
         check_count(options).or_exit(blame("backend"))?;
         let password =
@@ -177,9 +177,12 @@ impl Backend {
 }
 
 /// Falling back to `local` by mistake would run the job on every host.
-fn refuse_accidental_local(options: &BackendOptions) -> std::result::Result<(), String> {
+pub fn refuse_accidental_local(
+    options: &BackendOptions,
+    environment: Environment,
+) -> std::result::Result<(), String> {
     const OLD_FILE: &str = "/etc/cronlock.conf";
-    let old_variable = std::env::var_os("CRONLOCK_HOST").map(|_| "CRONLOCK_HOST");
+    let old_variable = environment("CRONLOCK_HOST").map(|_| "CRONLOCK_HOST");
     let remedy = "name one with --backend or `cronlock init URL`";
     if let Some(old) = old_variable.or(Path::new(OLD_FILE).exists().then_some(OLD_FILE)) {
         Err(format!("no backend is named, and {old} belongs to an older script of the same name; {remedy}"))

@@ -15,6 +15,8 @@ use super::settings::{Layer, Source, options_command};
 use crate::lock::Key;
 
 pub const SYSTEM_PATH: &str = "/etc/cronlock/config.toml";
+/// From the home folder.
+pub const USER_PATH: &str = ".config/cronlock/config.toml";
 const MAX_BYTES: u64 = 4 << 20;
 
 pub struct Config {
@@ -24,32 +26,32 @@ pub struct Config {
 
 /// Where this user's own file would be. XDG_CONFIG_HOME is not read, because cron would not have it.
 pub fn user_path() -> Option<PathBuf> {
+    Some(home()?.join(USER_PATH))
+}
+
+pub fn home() -> Option<PathBuf> {
     // After `su` or `setpriv`, HOME may still be that of a user whose files we cannot see.
     let is_closed = |home: &PathBuf| {
         fs::metadata(home.join(".")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     };
     let own_home = || Some(User::from_uid(geteuid()).ok()??.dir);
-    Some(
-        std::env::home_dir()
-            .filter(|home| !is_closed(home))
-            .or_else(own_home)?
-            .join(".config/cronlock/config.toml"),
-    )
+    std::env::home_dir().filter(|home| !is_closed(home)).or_else(own_home)
+}
+
+/// The files in force for the user whose own would be at `user_path`, strongest first.
+pub fn paths_in_force(named: Option<&Path>, user_path: Option<PathBuf>) -> Vec<PathBuf> {
+    if let Some(path) = named {
+        return vec![path.into()];
+    }
+    let is_absent = |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    let paths = user_path.into_iter().chain([SYSTEM_PATH.into()]);
+    paths.filter(|path| !fs::symlink_metadata(path).is_err_and(is_absent)).collect()
 }
 
 impl Config {
     /// The files in force, strongest first.
     pub fn load(named: Option<&Path>) -> Result<Vec<Self>> {
-        if let Some(path) = named {
-            return Ok(vec![Self::read(path)?]);
-        }
-        let is_absent =
-            |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-        let paths = user_path().into_iter().chain([SYSTEM_PATH.into()]);
-        paths
-            .filter(|path| !fs::symlink_metadata(path).is_err_and(is_absent))
-            .map(|path| Self::read(&path))
-            .collect()
+        paths_in_force(named, user_path()).iter().map(|path| Self::read(path)).collect()
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -17,7 +17,10 @@ use crate::lock::Key;
 
 const VARIABLES: [(&str, &str); 3] =
     [("CRONLOCK_BACKEND", "backend"), ("CRONLOCK_NAMESPACE", "namespace"), ("CRONLOCK_NODE", "node")];
-const CONFIG_VARIABLE: &str = "CRONLOCK_CONFIG";
+pub const CONFIG_VARIABLE: &str = "CRONLOCK_CONFIG";
+
+/// Looks up a variable: ours, or one that a crontab line will have.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -83,8 +86,21 @@ impl Layer {
         Self { source: Source::Flag, words: given.map(words).collect() }
     }
 
-    fn of_variable(name: &'static str, flag: &str) -> Result<Option<Self>> {
-        let Some(value) = variable(name)? else { return Ok(None) };
+    /// The flags and the variables, strongest first, and the config file that they name.
+    pub fn given(matches: &ArgMatches, environment: Environment) -> Result<(Vec<Self>, Option<PathBuf>)> {
+        let named = match matches.get_one::<PathBuf>("config") {
+            Some(path) => Some(path.clone()),
+            None => variable(CONFIG_VARIABLE, environment)?.map(PathBuf::from),
+        };
+        let mut layers = vec![Self::of_flags(matches)];
+        for (name, flag) in VARIABLES {
+            layers.extend(Self::of_variable(name, flag, environment)?);
+        }
+        Ok((layers, named))
+    }
+
+    fn of_variable(name: &'static str, flag: &str, environment: Environment) -> Result<Option<Self>> {
+        let Some(value) = variable(name, environment)? else { return Ok(None) };
         let text = value.to_string_lossy();
         // A quorum is several URLs with spaces between them.
         let values: Vec<_> = if flag == "backend" { text.split_whitespace().collect() } else { vec![&text] };
@@ -94,8 +110,8 @@ impl Layer {
 }
 
 /// An empty variable is usually a failed substitution, so it is not taken for an unset one.
-fn variable(name: &str) -> Result<Option<OsString>> {
-    match env::var_os(name) {
+fn variable(name: &str, environment: Environment) -> Result<Option<OsString>> {
+    match environment(name) {
         Some(value) if value.to_string_lossy().trim().is_empty() => {
             Err(Exit::Config.because(format!("{name} is set but empty; give it a value or unset it")))
         }
@@ -117,15 +133,7 @@ pub struct Settings<T> {
 impl<T: Args + FromArgMatches> Settings<T> {
     /// `T` is [`Options`] or a part of it that the subcommand of `matches` has flattened in.
     pub fn resolve(matches: &ArgMatches, key: Option<&Key>) -> Result<Self> {
-        let named = matches.get_one::<PathBuf>("config").cloned();
-        let named = named.map_or_else(
-            || Ok(variable(CONFIG_VARIABLE)?.map(PathBuf::from)),
-            |path| Result::Ok(Some(path)),
-        )?;
-        let mut layers = vec![Layer::of_flags(matches)];
-        for (name, flag) in VARIABLES {
-            layers.extend(Layer::of_variable(name, flag)?);
-        }
+        let (mut layers, named) = Layer::given(matches, &|name| env::var_os(name))?;
         layers.extend(file_layers(Config::load(named.as_deref()).or_exit(Exit::Config)?, key));
         match &layers[..] {
             [flags] => {

@@ -1,4 +1,5 @@
 //! Cron's side of things: who launched us, and when a schedule fires.
 
+pub mod crontab;
 pub mod launch;
 pub mod schedule;

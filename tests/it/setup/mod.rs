@@ -1,1 +1,48 @@
 //! Crontabs, `init`, installation and the manual.
+
+mod check;
+mod init;
+mod install;
+mod manual;
+mod property;
+mod real_cron;
+mod wrap;
+mod write;
+
+use crate::support::cli::{Output, Running, Site};
+
+/// `cronlock crontab ACTION` on a file with this text, from a shell with no variable of cronlock's.
+#[track_caller]
+fn crontab(site: &Site, action: &str, text: impl AsRef<[u8]>) -> Output {
+    site.write("tab", text);
+    let mut command = site.command(&format!("crontab {action} tab"));
+    if !action.contains("--cron ") {
+        command.args(["--cron", "debian"]);
+    }
+    site.spawn(command.env_remove("CRONLOCK_BACKEND").env_remove("CRONLOCK_NAMESPACE")).wait()
+}
+
+/// Runs a script as root in namespaces of its own, where /etc, /run and cron's spool are scratch
+/// copies. All that it starts ends with it.
+fn isolated(site: &Site, script: &str) -> Running {
+    let script = format!(
+        "set -e; mkdir etc; mount -t tmpfs -o mode=755 none etc; cp -a /etc/. etc; mount --bind etc /etc
+        rm -rf /etc/cron.d/* /etc/crontab /etc/cronlock
+        mount -t tmpfs none /run; mount -t tmpfs -o mode=755 none /var/spool/cron
+        mkdir -m 1730 /var/spool/cron/crontabs; chgrp crontab /var/spool/cron/crontabs
+        mkdir bin; cp \"$(command -v cronlock)\" bin; PATH=$PWD/bin:$PATH
+        unset CRONLOCK_BACKEND CRONLOCK_NAMESPACE
+        {script}"
+    );
+    let mut command = site.program("unshare");
+    site.spawn(command.args([
+        "--mount",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+        "sh",
+        "-c",
+        &script,
+    ]))
+}

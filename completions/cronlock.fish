@@ -1,0 +1,127 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_cronlock_global_optspecs
+    string join \n h/help V/version
+end
+
+function __fish_cronlock_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_cronlock_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_cronlock_using_subcommand
+    set -l cmd (__fish_cronlock_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c cronlock -n "__fish_cronlock_needs_command" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_needs_command" -s V -l version -d 'Print version'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "run" -d 'Run a command on one host only, and never twice at once'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "init" -d 'Test a backend, and write the config file that names it'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s k -l key -d 'The lock\'s name [default: derived from the command]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s c -l command -d 'Run this text with /bin/sh, all of it under the lock' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l schedule -d 'Run once per firing of this cron expression' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l tz -d 'The time zone of --schedule [default: the host\'s]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l max-late -d 'Skip a firing that is older than this' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l id -d 'Run until it has succeeded once for this text' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ttl -d 'How long a dead holder blocks the key' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l timeout -d 'End the job after this long, and exit 124' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l kill-after -d 'The time between TERM and KILL when the job is ended' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-lost -d 'What to do with the job if the lock is lost' -r -f -a "kill\t'End it, and exit 76'
+continue\t'Let it run on, though another copy may start'"
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-unavailable -d 'What to do if no backend answers' -r -f -a "fail\t'Do not run, and exit 69'
+run\t'Run unlocked, as every other host will'"
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l hold -d 'Keep the key for at least this long after the start' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l wait -d 'Queue for a busy key instead of skipping' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l slots -d 'Let up to N run at once' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l shards -d 'Run once for each of N shards, or of names such as eu,us' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l parallel -d 'Run up to P shards at a time on this host' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l retries -d 'Run a failed job up to N more times, keeping the lock' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l retry-delay -d 'The pause before the first retry, which then doubles' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l breaker -d 'Pause the key for the fleet after N failed runs in a row' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l breaker-cooldown -d 'How long the breaker waits before it lets one trial run through' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l jitter -d 'Start after a random delay of up to this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l prefer -d 'Give this node a head start; repeat it for an order' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l head-start -d 'The lead of each node over the next, for --prefer and --rotate' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l skip-code -d 'The exit code of a skip' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l log-format -d 'The form of cronlock\'s own messages; json gives every event' -r -f -a "text\t''
+json\t''"
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l keep-runs -d 'How many runs of this key to keep [default: 100]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ping -d 'Report the start and the exit status, as healthchecks.io expects' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-failure -d 'Run this text with /bin/sh after a run that failed' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l dry-run -d 'Say what would be locked and claimed, and change nothing'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s h -l help -d 'Print help (all options with --help)'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l lock-only -d 'Claim no firing, even under cron: only take turns'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l replace -d 'Stop the holder, wait until its job is gone, then run'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l shared -d 'Run beside other --shared runs, but never beside a plain one'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l failover -d 'Stand by, and run the firing again if its holder dies'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l rotate -d 'Give a head start to the node that ran longest ago'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s q -l quiet -d 'Print errors only'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s v -l verbose -d 'Print each step, and under cron each skip too'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l capture -d 'Also store the last 64 KiB of output, for `cronlock logs`'
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l config -d 'Write this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l group -d 'Let this group read the file, and no other user' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l namespace -d 'Keep these keys apart from others in the same store, such as staging\'s' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l password-file -d 'Have the password read from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l force -d 'Replace a config file that exists, and keep it as FILE.old'
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "wrap" -d 'Rewrite lines so that the whole command runs under the lock'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "unwrap" -d 'Undo wrap, by default on every line that it wrote'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "check" -d 'Report what would make a job run twice, or not at all'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+cronie\t''
+busybox\t''
+supercronic\t''"
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l line -d 'The line with this number; may be repeated' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l match -d 'The lines that contain this text; may be repeated' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l cronlock -d 'The absolute path of cronlock to write [default: this program\'s]' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l all -d 'Every line that it is safe to change'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l diff -d 'Print the change instead of the new crontab'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l write -d 'Apply the change, with a backup in ~/.local/state/cronlock/backups'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+cronie\t''
+busybox\t''
+supercronic\t''"
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l line -d 'The line with this number; may be repeated' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l match -d 'The lines that contain this text; may be repeated' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l all -d 'Every line that it is safe to change'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l diff -d 'Print the change instead of the new crontab'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l write -d 'Apply the change, with a backup in ~/.local/state/cronlock/backups'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+cronie\t''
+busybox\t''
+supercronic\t''"
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "run" -d 'Run a command on one host only, and never twice at once'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "init" -d 'Test a backend, and write the config file that names it'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

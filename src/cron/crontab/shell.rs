@@ -1,0 +1,227 @@
+//! Just enough of the shell's grammar to see where the commands of one line begin and end.
+
+use std::ops::Range;
+
+/// Longer ones first.
+const REDIRECTIONS: [&str; 12] = ["&>>", "<<<", "<<-", "&>", ">>", ">&", ">|", "<<", "<&", "<>", ">", "<"];
+const OPERATORS: [&str; 9] = ["&&", "||", ";;", "|&", "|", "&", ";", "(", ")"];
+/// Reserved words after which a command begins, or which end a group.
+const KEYWORDS: [&str; 12] =
+    ["if", "then", "else", "elif", "fi", "while", "until", "do", "done", "{", "}", "!"];
+
+/// One line of shell text. A trailing comment belongs to no item.
+pub struct Script {
+    pub text: Vec<u8>,
+    pub items: Vec<Item>,
+}
+
+pub enum Item {
+    Command(Command),
+    /// An operator or a keyword, with its place.
+    Syntax(&'static str, Range<usize>),
+}
+
+#[derive(Default)]
+pub struct Command {
+    pub span: Range<usize>,
+    pub words: Vec<Word>,
+    pub redirections: Vec<(&'static str, Word)>,
+}
+
+#[derive(Default)]
+pub struct Word {
+    pub span: Range<usize>,
+    /// Without its quotes. Substitutions stand as they were written.
+    pub value: Vec<u8>,
+    /// It has a `$` or a backquote that the shell acts on.
+    pub has_substitution: bool,
+}
+
+impl Script {
+    /// None if a quote or a substitution is left open.
+    pub fn parse(text: Vec<u8>) -> Option<Self> {
+        let (mut items, mut at) = (Vec::new(), 0);
+        loop {
+            at = after_blanks(&text, at);
+            let rest = &text[at..];
+            if matches!(rest, [] | [b'#', ..]) {
+                return Some(Self { text, items });
+            }
+            let (start, digits) = (at, rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+            let redirection =
+                opening(&rest[digits..], &REDIRECTIONS).filter(|sign| digits == 0 || !sign.starts_with('&'));
+            if let Some(sign) = redirection {
+                at = after_blanks(&text, at + digits + sign.len());
+            } else if let Some(sign) = opening(rest, &OPERATORS) {
+                at += sign.len();
+                items.push(Item::Syntax(sign, start..at));
+                continue;
+            }
+            let word = Word::parse(&text, at)?;
+            at = word.span.end;
+            if !matches!(items.last(), Some(Item::Command(_))) {
+                if let Some(keyword) = KEYWORDS.iter().find(|keyword| keyword.as_bytes() == &text[start..at])
+                {
+                    items.push(Item::Syntax(keyword, start..at));
+                    continue;
+                }
+                items.push(Item::Command(Command { span: start..at, ..Command::default() }));
+            }
+            if let Some(Item::Command(command)) = items.last_mut() {
+                command.span.end = at;
+                match redirection {
+                    Some(sign) => command.redirections.push((sign, word)),
+                    None => command.words.push(word),
+                }
+            }
+        }
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.items.iter().filter_map(Item::command)
+    }
+
+    /// Whether it starts something with `&` that it does not wait for. `items` are a part of it.
+    pub fn leaves_work_behind(items: &[Item]) -> bool {
+        let waits = |item: &Item| item.command().is_some_and(|command| command.program() == b"wait");
+        items.iter().rev().take_while(|item| !waits(item)).any(|item| item.is("&"))
+    }
+}
+
+impl Item {
+    pub fn command(&self) -> Option<&Command> {
+        match self {
+            Self::Command(command) => Some(command),
+            Self::Syntax(..) => None,
+        }
+    }
+
+    pub fn is(&self, syntax: &str) -> bool {
+        matches!(self, Self::Syntax(own, _) if *own == syntax)
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        match self {
+            Self::Command(Command { span, .. }) | Self::Syntax(_, span) => span.clone(),
+        }
+    }
+}
+
+impl Command {
+    /// Its words from the program's name on.
+    pub fn argv(&self) -> &[Word] {
+        &self.words[self.words.iter().take_while(|word| word.assignment().is_some()).count()..]
+    }
+
+    /// The program's name without its folder. It is empty if there is none.
+    pub fn program(&self) -> &[u8] {
+        self.argv().first().map_or(b"", |word| super::base_name(&word.value))
+    }
+
+    /// Whether it only asks something about this host.
+    pub fn is_test(&self) -> bool {
+        match self.program() {
+            b"command" => self.argv().get(1).is_some_and(|word| word.value == b"-v"),
+            program => matches!(program, b"test" | b"[" | b"mountpoint" | b"which"),
+        }
+    }
+}
+
+impl Word {
+    fn parse(text: &[u8], start: usize) -> Option<Self> {
+        let (mut word, mut at, mut is_quoted) = (Self::default(), start, false);
+        loop {
+            let rest = &text[at..];
+            let (kept, length) = match rest {
+                [] if is_quoted => return None,
+                [] => break,
+                [b' ' | b'\t' | b'&' | b'|' | b';' | b'(' | b')' | b'<' | b'>', ..] if !is_quoted => break,
+                [b'"', ..] => {
+                    is_quoted = !is_quoted;
+                    (0..0, 1)
+                }
+                [b'\'', inner @ ..] if !is_quoted => {
+                    let length = inner.iter().position(|byte| *byte == b'\'')?;
+                    (1..length + 1, length + 2)
+                }
+                [b'\\'] => return None,
+                [b'\\', next, ..] if !is_quoted || b"$`\"\\".contains(next) => (1..2, 2),
+                [b'$' | b'`', ..] => {
+                    word.has_substitution = true;
+                    let length = substitution_length(rest)?;
+                    (0..length, length)
+                }
+                _ => (0..1, 1),
+            };
+            word.value.extend_from_slice(&rest[kept]);
+            at += length;
+        }
+        Some(Self { span: start..at, ..word })
+    }
+
+    /// The name and value of `NAME=value`.
+    pub fn assignment(&self) -> Option<(&[u8], &[u8])> {
+        let length =
+            self.value.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+        let (name, rest) = self.value.split_at(length);
+        Some((name, rest.strip_prefix(b"=").filter(|_| length > 0)?))
+    }
+}
+
+/// The length of the `$( )`, `${ }` or backquotes that `text` starts with, or 1 for another `$`.
+fn substitution_length(text: &[u8]) -> Option<usize> {
+    let (mut closers, mut at) = (Vec::new(), 0);
+    loop {
+        match (text.get(at..)?, closers.last().copied()) {
+            ([], _) => return None,
+            ([byte, ..], Some(closer)) if *byte == closer => drop(closers.pop()),
+            (_, Some(b'\'')) => {}
+            ([b'\\', ..], _) => at += 1,
+            (_, Some(b'`')) => {}
+            ([b'$', opener @ (b'(' | b'{'), ..], _) => {
+                closers.push(if *opener == b'(' { b')' } else { b'}' });
+                at += 1;
+            }
+            ([quote @ (b'`' | b'"'), ..], _) | ([quote @ b'\'', ..], Some(b')' | b'}')) => {
+                closers.push(*quote)
+            }
+            ([b'(', ..], Some(b')')) => closers.push(b')'),
+            _ => {}
+        }
+        at += 1;
+        if closers.is_empty() {
+            return Some(at);
+        }
+    }
+}
+
+fn after_blanks(text: &[u8], at: usize) -> usize {
+    text.len() - super::skip_blanks(&text[at..]).len()
+}
+
+fn opening(text: &[u8], signs: &[&'static str]) -> Option<&'static str> {
+    let could_be_one = text.first().is_some_and(|byte| b"&|;()<>".contains(byte));
+    signs.iter().copied().find(|sign| could_be_one && text.starts_with(sign.as_bytes()))
+}
+
+/// In single quotes. It adds no `%` and no pair of backslashes, so cron's own escapes keep their meaning.
+pub fn quote(text: &[u8]) -> Vec<u8> {
+    let pieces: Vec<_> = text.split(|byte| *byte == b'\'').collect();
+    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+/// The text that [`quote`] was given, if it wrote this.
+pub fn unquote(quoted: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = quoted.strip_prefix(b"'")?.strip_suffix(b"'")?;
+    let mut text = Vec::with_capacity(rest.len());
+    while let [byte, after @ ..] = rest {
+        text.push(*byte);
+        rest = if *byte == b'\'' { after.strip_prefix(br"\''")? } else { after };
+    }
+    Some(text)
+}
+
+/// Whether the shell and every cron take it as it stands.
+pub fn is_plain(word: &[u8]) -> bool {
+    !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte))
+}

@@ -1,0 +1,72 @@
+//! `--write`, to files and through crontab(1).
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use super::isolated;
+use crate::support::cli::Site;
+
+const OLD: &[u8] = b"# caf\xe9\n@daily ship\n";
+
+#[test]
+fn a_file_is_replaced_behind_its_link_with_a_backup_elsewhere() {
+    let site = Site::local();
+    let real = site.write("real/jobs", OLD);
+    fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
+    symlink(&real, site.path("link")).unwrap();
+    let said = site.call("crontab wrap --all --write link").exits(0).stderr;
+    assert!(site.path("link").is_symlink() && site.read("link").contains("run --key ship-"));
+    assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o640);
+    assert_eq!(fs::read_dir(site.path("real")).unwrap().count(), 1);
+
+    let backup = said.lines().next().unwrap().rsplit(' ').next().unwrap();
+    assert_eq!((&*fs::read(backup).unwrap(), fs::metadata(backup).unwrap().mode() & 0o777), (OLD, 0o600));
+    site.call("crontab wrap --all --write link").says(0, "nothing to change");
+    site.call("crontab unwrap --write link").says(0, "unwrapped 1 line;");
+    assert_eq!(fs::read(&real).unwrap(), OLD);
+
+    fs::hard_link(&real, site.path("twin")).unwrap();
+    site.call("crontab wrap --all --write link").says(78, "hard links");
+    site.call("crontab wrap --all --write -").says(64, "standard input");
+    assert!(site.shell("cronlock crontab wrap --all - < link").ok().contains("run --key ship-"));
+    site.shell("cronlock crontab wrap --all link > /dev/full").says(125, "standard output");
+}
+
+#[test]
+fn an_edit_made_meanwhile_is_not_overwritten() {
+    let site = Site::local();
+    let mock = site.write(
+        "mock/crontab",
+        "#!/bin/sh\n[ $1 = -l ] || exec cat > installed\necho '@daily a' >> spool; cat spool\n",
+    );
+    fs::set_permissions(mock, Permissions::from_mode(0o755)).unwrap();
+    site.shell("PATH=$PWD/mock:$PATH cronlock crontab wrap --all --write").says(78, "changed meanwhile");
+    assert!(!site.path("installed").exists());
+}
+
+#[test]
+#[ignore = "needs root and Debian's cron: see tests/run.sh"]
+fn installed_crontabs_are_found_and_keep_their_owner() {
+    let script = r#"
+        cronlock crontab check
+        echo '@daily ship | pack' > old; crontab -u daemon old
+        cronlock crontab wrap --all --write --user daemon; crontab -u daemon -l
+        cronlock crontab unwrap --write --user daemon; crontab -u daemon -l | cmp - old
+        echo '@daily daemon ship' > /etc/cron.d/a.b; chown daemon:mail /etc/cron.d/a.b; chmod 664 /etc/cron.d/a.b
+        cronlock crontab wrap --all --write /etc/cron.d/a.b; stat -c '%U:%G %a' /etc/cron.d/*
+        printf '@daily nemo ship\n@daily root cronlock run -- ship\n' >> /etc/cron.d/a.b
+        cronlock crontab check /etc/cron.d/a.b"#;
+    let site = Site::local();
+    let said = isolated(&site, script).wait().exits(1).stdout;
+    for text in [
+        "-c 'ship | pack'",
+        "daemon:mail 664",
+        "its name",
+        "chown root",
+        "chmod 644",
+        "no user `nemo`",
+        "not find cronlock",
+    ] {
+        assert!(said.contains(text), "{text}: {said}");
+    }
+}
