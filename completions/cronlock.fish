@@ -27,6 +27,16 @@ end
 complete -c cronlock -n "__fish_cronlock_needs_command" -s h -l help -d 'Print help'
 complete -c cronlock -n "__fish_cronlock_needs_command" -s V -l version -d 'Print version'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "run" -d 'Run a command on one host only, and never twice at once'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "status" -d 'Show what is running where, and how each job last ended'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "history" -d 'List runs, newest first'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "logs" -d 'Print the output that `run --capture` kept'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "stop" -d 'End a running job, on whichever host has it'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "pause" -d 'Make every host skip a job'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "resume" -d 'Lift a pause, and close the breaker'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "doctor" -d 'Check the settings, the backend and the clocks'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "init" -d 'Test a backend, and write the config file that names it'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -78,6 +88,108 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l rotate -d 'Giv
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s q -l quiet -d 'Print errors only'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s v -l verbose -d 'Print each step, and under cron each skip too'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l capture -d 'Also store the last 64 KiB of output, for `cronlock logs`'
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l prometheus -d 'Print metrics, for Prometheus\'s textfile collector'
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l since -d 'Only runs that started within this duration, or since this UTC date or RFC 3339 time' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -s n -l limit -d 'List at most N runs [default: all of one key, or 100 of all keys]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l failed -d 'Only runs that failed, timed out, lost their lock, died or were missed'
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l attempt -d 'Of a run with retries, show this attempt [default: the last]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l timeout -d 'Exit 124 if the job is not gone after this long [default: wait until it is]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l for -d 'Lift the pause after this long [default: only by `cronlock resume`]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l reason -d 'Why, for whoever finds the job paused' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l id -d 'Forget only that this id has succeeded' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l tick -d 'Forget only that this firing has run' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand check" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l listen -d 'The address and port to listen on. Any but loopback needs --auth-file' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l auth-file -d 'Ask visitors for the password on the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l allow-host -d 'Also answer requests for this host name, such as a reverse proxy\'s' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l timeout -d 'Report the backend as down when it has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l config -d 'Write this file' -r -F
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l group -d 'Let this group read the file, and no other user' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l namespace -d 'Keep these keys apart from others in the same store, such as staging\'s' -r
@@ -121,7 +233,17 @@ busybox\t''
 supercronic\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "run" -d 'Run a command on one host only, and never twice at once'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "init" -d 'Test a backend, and write the config file that names it'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run init crontab help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "run" -d 'Run a command on one host only, and never twice at once'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "status" -d 'Show what is running where, and how each job last ended'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "history" -d 'List runs, newest first'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "logs" -d 'Print the output that `run --capture` kept'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "stop" -d 'End a running job, on whichever host has it'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "pause" -d 'Make every host skip a job'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "resume" -d 'Lift a pause, and close the breaker'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "doctor" -d 'Check the settings, the backend and the clocks'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "init" -d 'Test a backend, and write the config file that names it'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
