@@ -7,12 +7,13 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::admission::{Candidate, Skip, Verdict};
+use super::admission::{Candidate, Refusal, Skip, Verdict};
+use super::claim::Occasion;
 use super::draft::Draft;
 use super::held::{Deadline, Held, RENEWALS_PER_TTL};
 use super::history::Run;
-use super::link::{Backoff, Edit, Link, persist};
-use super::request::{Mode, Request, Wait};
+use super::link::{Backoff, Edit, Link, contended, persist};
+use super::request::{Request, Wait};
 use super::{routing, sweep};
 use crate::clock::{Moment, between};
 use crate::store::{Bell, Commit, Fault, LeaseChange, Renewal, Result, Version};
@@ -39,11 +40,7 @@ pub enum Acquired<'a> {
 #[derive(Debug)]
 pub enum Failure {
     Store(Fault),
-    /// That node uses the key with another number of slots or shards.
-    Disagreement {
-        node: String,
-        mode: Mode,
-    },
+    Refused(Refusal),
     Cancelled,
 }
 
@@ -62,6 +59,15 @@ impl Lock {
     /// Whether this call has had every piece of its job.
     pub fn is_spent(&self) -> bool {
         self.unvisited.borrow().is_empty()
+    }
+
+    /// How long is left to begin in. Once one shard has begun, the others follow however late.
+    fn time_to_begin(&self, now: Moment) -> Option<Duration> {
+        self.request.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.unvisited.borrow().len() == self.request.mode.pieces() as usize
     }
 
     /// An acquire that fails or is cancelled is rolled back, claim included.
@@ -88,6 +94,8 @@ impl Lock {
                 self.unvisited.borrow_mut().remove(&held.run().shard.unwrap_or(0));
                 Acquired::Held(Box::new(held))
             }
+            // The ancestor's one shard is all that there is to run.
+            End::Nested(_) if self.unvisited.take().is_empty() => Acquired::Skipped(Skip::NoShardLeft),
             End::Nested(run) => Acquired::Nested(run),
             End::Skipped(skip) => Acquired::Skipped(skip),
         })
@@ -95,7 +103,10 @@ impl Lock {
 
     /// Changes nothing.
     pub async fn preview(&self, link: &mut Link) -> std::result::Result<Preview, Failure> {
-        let candidate = Candidate { request: &self.request, run_id: Uuid::nil() };
+        let candidate = Candidate::new(&self.request, Uuid::nil());
+        if self.time_to_begin((link.clock)()) == Some(Duration::ZERO) {
+            return Ok(Preview::Skip(Skip::TooLate));
+        }
         let limit = link.timeout;
         let look = async || {
             let mut draft = link.read(&self.request.entries()).await?;
@@ -106,7 +117,7 @@ impl Lock {
             Verdict::Busy(skip) if self.request.wait == Wait::No => Preview::Skip(skip),
             Verdict::Busy(skip) | Verdict::StandBy(skip) => Preview::Wait(skip),
             Verdict::Skip(skip) => Preview::Skip(skip),
-            Verdict::Disagree { node, mode } => return Err(Failure::Disagreement { node, mode }),
+            Verdict::Refuse(refusal) => return Err(Failure::Refused(refusal)),
         })
     }
 }
@@ -134,7 +145,7 @@ struct Watch {
 
 struct Attempt<'a> {
     candidate: Candidate<'a>,
-    unvisited: &'a RefCell<BTreeSet<u32>>,
+    lock: &'a Lock,
     link: &'a mut Link,
     began: Moment,
     wait: Wait,
@@ -155,8 +166,8 @@ struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     fn new(lock: &'a Lock, link: &'a mut Link, run_id: Uuid) -> Self {
         Self {
-            candidate: Candidate { request: &lock.request, run_id },
-            unvisited: &lock.unvisited,
+            candidate: Candidate::new(&lock.request, run_id),
+            lock,
             began: (link.clock)(),
             link,
             wait: lock.request.wait,
@@ -193,6 +204,9 @@ impl<'a> Attempt<'a> {
     }
 
     async fn step(&mut self) -> Result<Step> {
+        if self.lock.time_to_begin(self.now()) == Some(Duration::ZERO) {
+            return Ok(Step::End(End::Skipped(Skip::TooLate)));
+        }
         self.renew_place_in_queue().await?;
         let mut draft = self.link.read(&self.candidate.request.entries()).await?;
         if let Some(uptime) = draft.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
@@ -201,7 +215,12 @@ impl<'a> Attempt<'a> {
         if self.last_sent_on.is_some_and(|version| version != draft.version) {
             self.may_be_listed = self.candidate.is_listed(&draft)?;
         }
-        let verdict = self.candidate.judge(&mut draft, &self.unvisited.borrow())?;
+        let verdict = self.candidate.judge(&mut draft, &self.lock.unvisited.borrow())?;
+        if self.head_start_after.is_some_and(|token| {
+            routing::was_overtaken(&draft.state, self.candidate.request, self.candidate.run_id, token)
+        }) {
+            return Ok(Step::End(End::Skipped(Skip::Overtaken)));
+        }
         let may_wait = self.time_left().is_none_or(|left| !left.is_zero());
         match verdict {
             Verdict::Admit(offer) => {
@@ -218,9 +237,16 @@ impl<'a> Attempt<'a> {
                 self.candidate.admit(&mut draft, offer, waited)?;
                 self.start_holding(draft).await
             }
-            Verdict::AlreadyAdmitted => self.start_holding(draft).await,
+            // Each turn of this renews the lease, so it must come under the time limit.
+            Verdict::AlreadyAdmitted => match self.start_holding(draft).await? {
+                Step::Again => Err(contended()),
+                step => Ok(step),
+            },
             Verdict::Busy(_) if may_wait => self.wait_in_queue(draft).await,
-            Verdict::StandBy(_) if may_wait || self.wait == Wait::No => Ok(self.rest(&draft)),
+            Verdict::StandBy(_) if may_wait || self.candidate.request.wait == Wait::No => {
+                self.candidate.has_stood_by = true;
+                Ok(self.rest(&draft))
+            }
             Verdict::Busy(skip) => {
                 let conflict = self.candidate.record_missed(&mut draft)?
                     && self.link.commit(&mut draft).await? == Commit::Conflict;
@@ -228,28 +254,23 @@ impl<'a> Attempt<'a> {
             }
             Verdict::StandBy(skip) | Verdict::Skip(skip) => Ok(Step::End(End::Skipped(skip))),
             Verdict::Nested(run) => Ok(Step::End(End::Nested(run))),
-            Verdict::Disagree { node, mode } => Ok(Step::Fail(Failure::Disagreement { node, mode })),
+            Verdict::Refuse(refusal) => Ok(Step::Fail(Failure::Refused(refusal))),
         }
     }
 
     /// Lets better-placed hosts go first, without that ever adding or losing a run.
     fn head_start(&mut self, draft: &Draft) -> Option<Step> {
         let request = self.candidate.request;
-        if let Some(admitted) = self.head_start_after {
-            let excludes_us =
-                request.claim.is_none() && request.mode == Mode::Exclusive && self.wait == Wait::No;
-            return (excludes_us && draft.state.admitted != admitted)
-                .then_some(Step::End(End::Skipped(Skip::Overtaken)));
-        }
         let is_first_look =
-            self.progress.is_none() && self.unvisited.borrow().len() == request.mode.pieces() as usize;
-        let delay =
-            Some(routing::delay(&draft.state, request)).filter(|delay| is_first_look && !delay.is_zero())?;
-        self.head_start_after = Some(draft.state.admitted);
+            self.head_start_after.is_none() && self.progress.is_none() && self.lock.is_fresh();
+        let longest = self.lock.time_to_begin(self.now()).map_or(Duration::MAX, |left| left / 2);
+        let delay = Some(routing::delay(&draft.state, request).min(longest))
+            .filter(|delay| is_first_look && !delay.is_zero())?;
+        self.head_start_after = Some(draft.state.token);
         self.began = self.now() + delay;
-        if request.occasion().is_some_and(|occasion| occasion.firing().is_some()) {
-            // The key was free for this firing, so it waits for whoever takes the key meanwhile.
-            self.wait = Wait::Forever;
+        if self.wait == Wait::No && !matches!(request.occasion(), Some(Occasion::Id(_))) {
+            // The key was free for this run, so it waits a while for whoever takes the key meanwhile.
+            self.wait = Wait::For(delay.max(request.ttl));
         }
         Some(Step::Sleep(delay))
     }
@@ -318,7 +339,8 @@ impl<'a> Attempt<'a> {
             && !self.candidate.request.failover;
         let holds = draft.state.holders.iter().filter(|holder| !holder.is_running());
         let ends = holds.filter_map(|holder| holder.hold_until).map(|until| between(draft.now, until));
-        let time_left = self.time_left().filter(|left| !left.is_zero());
+        let time_left =
+            self.time_left().into_iter().chain(self.lock.time_to_begin(now)).filter(|left| !left.is_zero());
         Step::Rest(ends.chain(time_left).chain((!is_rung).then_some(poll)).fold(renewal, Duration::min))
     }
 

@@ -44,6 +44,8 @@ pub enum Skip {
     /// Another host ran the job during our head start.
     Overtaken,
     Paused(Pause),
+    /// The firing is older than `--max-late`.
+    TooLate,
     /// This call has been to every shard that it can have.
     NoShardLeft,
 }
@@ -59,11 +61,16 @@ pub(super) enum Verdict {
     /// For `--failover`: another host runs our claim, or ran it and died.
     StandBy(Skip),
     Skip(Skip),
-    /// The key is in use with another number of slots or shards.
-    Disagree {
-        node: String,
-        mode: Mode,
-    },
+    Refuse(Refusal),
+}
+
+/// A request that cannot be met as it stands.
+#[derive(Debug)]
+pub enum Refusal {
+    /// That node uses the key with another number of slots or shards.
+    Disagreement { node: String, mode: Mode },
+    /// An ancestor holds the key, but not with this.
+    Nested(String),
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +83,13 @@ pub(super) struct Offer {
 pub(super) struct Candidate<'a> {
     pub request: &'a Request,
     pub run_id: Uuid,
+    pub has_stood_by: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(request: &'a Request, run_id: Uuid) -> Self {
+        Self { request, run_id, has_stood_by: false }
+    }
 }
 
 impl Candidate<'_> {
@@ -98,11 +112,11 @@ impl Candidate<'_> {
             holder.machine == request.who.machine && (request.who.descends_from)(holder.process)
         };
         if let Some(holder) = state.running().find(is_ancestor) {
-            return Ok(Verdict::Nested(Box::new(holder.run.clone())));
+            return Ok(self.nested_in(holder));
         }
         let claim = self.claim_in_force(draft)?;
         if let Some((node, mode)) = self.disagreement(state, claim.as_ref()) {
-            return Ok(Verdict::Disagree { node: node.clone(), mode: mode.clone() });
+            return Ok(Verdict::Refuse(Refusal::Disagreement { node: node.clone(), mode: mode.clone() }));
         }
 
         let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
@@ -122,8 +136,22 @@ impl Candidate<'_> {
                 (_, free) => return Ok(Verdict::Admit(free.unwrap_or(first))),
             },
         };
-        let is_rescue = request.failover && first.piece.deaths > 0;
+        let is_rescue = request.failover && first.piece.is_orphan;
         Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
+    }
+
+    /// An ancestor's lock serves only a run that asks for no more than it.
+    fn nested_in(&self, ancestor: &Holder) -> Verdict {
+        let Request { mode, .. } = self.request;
+        let is_covered =
+            ancestor.mode == *mode || (ancestor.mode == Mode::Exclusive && mode.shards().is_none());
+        match self.request.occasion() {
+            Some(id @ Occasion::Id(_)) if ancestor.run.occasion.as_ref() != Some(id) => {
+                Verdict::Refuse(Refusal::Nested(id.to_string()))
+            }
+            _ if !is_covered => Verdict::Refuse(Refusal::Nested(mode.to_string())),
+            _ => Verdict::Nested(Box::new(ancestor.run.clone())),
+        }
     }
 
     fn claim_in_force(&self, draft: &Draft) -> Result<Option<Claim>> {
@@ -166,7 +194,9 @@ impl Candidate<'_> {
                 Box::new([Offer { piece: Piece::default(), from_claim: false }].into_iter())
             }
             Some(claim) => {
-                let pieces = claim.offers(self.request).filter(|piece| unvisited.contains(&piece.shard));
+                let pieces = claim
+                    .offers(self.request, self.has_stood_by)
+                    .filter(|piece| unvisited.contains(&piece.shard));
                 Box::new(pieces.map(move |piece| Offer { piece, from_claim }))
             }
             None => Box::new(
@@ -287,10 +317,9 @@ impl Candidate<'_> {
             };
             draft.state.queue.insert(self.place_in_queue(&draft.state), waiter);
         }
-        let is_outdated = |holder: &Holder| {
-            holder.run.occasion.is_none() || holder.run.occasion.as_ref() != request.occasion()
-        };
-        let stopped_one = request.replace && draft.ask_to_stop(&request.who.node, is_outdated);
+        let is_same_id = |holder: &Holder| matches!(&holder.run.occasion, Some(id @ Occasion::Id(_)) if request.occasion() == Some(id));
+        let stopped_one =
+            request.replace && draft.ask_to_stop(&request.who.node, |holder| !is_same_id(holder));
         is_new || stopped_one
     }
 
@@ -334,6 +363,7 @@ impl Candidate<'_> {
         let alive_after_all = claim.recall(self.run_id).map(|piece| Piece {
             attempts: piece.attempts.saturating_sub(1),
             deaths: piece.deaths.saturating_sub(1),
+            is_orphan: piece.deaths > 1,
             ..piece
         });
         if let Some(piece) = unstarted.map(|holder| holder.piece).or(alive_after_all) {

@@ -58,6 +58,9 @@ pub struct Piece {
     pub attempts: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub deaths: u32,
+    /// The last attempt was one of those deaths.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_orphan: bool,
 }
 
 impl Piece {
@@ -124,11 +127,13 @@ impl Claim {
         (self.next, self.undone, self.settled) = (0, Vec::new(), BTreeSet::new());
     }
 
-    /// The pieces that `request` may run.
-    pub(super) fn offers(&self, request: &Request) -> impl Iterator<Item = Piece> {
-        let until_success = matches!(request.occasion(), Some(Occasion::Id(_)));
+    /// The pieces that `request` may run. One who has stood by is there only for a holder's death.
+    pub(super) fn offers(&self, request: &Request, has_stood_by: bool) -> impl Iterator<Item = Piece> {
+        let until_success = matches!(request.occasion(), Some(Occasion::Id(_))) && !has_stood_by;
         let may_retake = move |piece: &Piece| {
-            piece.attempts == 0 || until_success || (request.failover && piece.deaths < MAX_DEATHS)
+            piece.attempts == 0
+                || until_success
+                || (request.failover && piece.is_orphan && piece.deaths < MAX_DEATHS)
         };
         let fresh = (self.next..request.mode.pieces()).map(Piece::untried);
         self.undone.iter().map(|undone| undone.piece).filter(may_retake).chain(fresh)
@@ -138,7 +143,6 @@ impl Claim {
     pub(super) fn may_be_repeated_by(&self, request: &Request) -> bool {
         request.claim.as_ref().is_some_and(|claiming| claiming.repeatable)
             && request.mode.shards().is_none()
-            && self.taken() > 0
             && (&self.node, &self.machine) == (&request.who.node, &request.who.machine)
     }
 

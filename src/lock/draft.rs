@@ -134,11 +134,15 @@ impl Draft {
 
     fn settle_piece(&mut self, holder: &Holder) -> Result<()> {
         let Holder { run, piece, .. } = holder;
-        let deaths = piece.deaths.saturating_add(matches!(run.outcome, Outcome::Died | Outcome::Lost).into());
+        let (is_orphan, deaths) =
+            (run.lost_its_holder(), piece.deaths.saturating_add(run.lost_its_holder().into()));
         self.edit_claim(
             run.occasion.as_ref().filter(|_| holder.owns_piece && !run.did_its_piece()),
             |claim| {
-                claim.give_back(Piece { attempts: run.attempt, deaths, ..*piece }, Some(run.run_id));
+                claim.give_back(
+                    Piece { attempts: run.attempt, deaths, is_orphan, ..*piece },
+                    Some(run.run_id),
+                );
             },
         )
     }
@@ -157,7 +161,8 @@ impl Draft {
             .extract_if(.., |holder| holder.is_running() && is_dead(holder.run.run_id))
             .collect();
         for mut holder in dead {
-            holder.run.outcome = Outcome::Died;
+            // One that was asked to stop must not be failed over.
+            holder.run.outcome = if holder.stop.is_some() { Outcome::Stopped } else { Outcome::Died };
             if self.edits.len() < MAX_ENTRIES_PER_CALL / 2 {
                 self.retire(&mut holder)?;
             } else {

@@ -3,6 +3,7 @@
 //! Every change goes to each store that answers, in order, and a holder or a claim in any of them
 //! counts. Two hosts that reach no store in common both run: only a quorum prevents that.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::combine::{self, Member};
 use super::record::{self, Stored};
-use super::state::State;
+use super::state::{Holder, State};
 use crate::store::{
     Bell, Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Store,
     Version,
@@ -141,19 +142,23 @@ impl Store for Fallback {
         let (version, mut results) = (self.next_version(), Vec::new());
         for (place, tracked) in self.stores.iter_mut().enumerate() {
             let Some(expected) = tracked.version.take() else { continue };
-            results.push(
-                match tracked
-                    .call(self.patience, &async |store| store.commit(key, expected, change).await)
-                    .await
-                {
-                    Ok(Commit::Conflict) => return self.roll_back(key, place, change).await,
-                    Ok(Commit::Done { version, granted }) => {
-                        tracked.version = Some(version);
-                        Ok(granted)
-                    }
-                    Err(fault) => Err(fault),
-                },
-            );
+            let is_repeat = Cell::new(false);
+            let commit = async |store: &mut dyn Store| match (
+                is_repeat.replace(true),
+                store.commit(key, expected, change).await?,
+            ) {
+                // It has probably met its own first try, which the store applied and could not confirm.
+                (true, Commit::Conflict) => Err(Fault::unreachable("a write was not acknowledged")),
+                (_, commit) => Ok(commit),
+            };
+            results.push(match tracked.call(self.patience, &commit).await {
+                Ok(Commit::Conflict) => return self.roll_back(key, place, change).await,
+                Ok(Commit::Done { version, granted }) => {
+                    tracked.version = Some(version);
+                    Ok(granted)
+                }
+                Err(fault) => Err(fault),
+            });
         }
         Ok(Commit::Done { version, granted: answered(results)?.into_iter().flatten().min() })
     }
@@ -216,14 +221,13 @@ fn merge(mut snapshots: Vec<Snapshot>) -> Result<Snapshot> {
         {
             let (Stored { value: mut ours, revision, .. }, theirs) =
                 (record::decode::<State>(ours)?, record::decode::<State>(theirs)?);
+            // A holder with a token that we know of has been released while that store was away.
+            let is_news = |holder: &&Holder| {
+                holder.run.token > Some(ours.token) && other.leases.contains(&holder.run.run_id)
+            };
+            ours.holders.extend(theirs.value.running().filter(is_news).cloned().collect::<Vec<_>>());
             ours.token = ours.token.max(theirs.value.token);
             ours.admitted = ours.admitted.max(theirs.value.admitted);
-            for holder in theirs.value.running().filter(|holder| other.leases.contains(&holder.run.run_id)) {
-                let known = ours.holders.iter().map(|known| &known.run).chain(&ours.tally.last);
-                if known.into_iter().all(|run| run.run_id != holder.run.run_id) {
-                    ours.holders.push(holder.clone());
-                }
-            }
             merged.state = Some(record::encode(&ours, revision)?);
             for (name, claim) in &theirs.value.claims {
                 combine::offer_entry(&mut merged, name.clone(), record::encode(claim, theirs.revision)?);

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::draft::Draft;
 use super::history::Run;
-use super::link::Link;
+use super::link::{Link, contended};
 use super::request::Request;
 use super::state::Holder;
 use crate::clock::Moment;
@@ -195,7 +195,7 @@ impl<'a> Held<'a> {
                 draft.lease = Some(LeaseChange::Start(lease));
                 match self.link.commit(&mut draft).await? {
                     Commit::Done { granted, .. } => granted,
-                    Commit::Conflict => return Err(Fault::unreachable("other hosts keep changing the key")),
+                    Commit::Conflict => return Err(contended()),
                 }
             }
         };

@@ -88,6 +88,9 @@ pub struct Run {
     /// As a shell reports it: 128+N for a signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<u8>,
+    /// cronlock had been sent a signal to stop.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interrupted: bool,
     /// A fallback store did not answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub degraded: bool,
@@ -116,6 +119,7 @@ impl Run {
             duration_ms: None,
             outcome: Outcome::Running,
             exit_code: None,
+            interrupted: false,
             degraded: false,
             captured: false,
             utc_offset: request.who.utc_offset,
@@ -127,8 +131,14 @@ impl Run {
     pub(super) fn did_its_piece(&self) -> bool {
         match self.occasion {
             Some(Occasion::Id(_)) => self.outcome == Outcome::Succeeded,
-            _ => !matches!(self.outcome, Outcome::Died | Outcome::Lost),
+            _ => !self.lost_its_holder(),
         }
+    }
+
+    /// A shutdown or an eviction counts as a death too.
+    pub(super) fn lost_its_holder(&self) -> bool {
+        matches!(self.outcome, Outcome::Died | Outcome::Lost)
+            || (self.interrupted && self.outcome == Outcome::Failed)
     }
 
     pub fn duration(&self) -> Option<Duration> {
@@ -191,7 +201,15 @@ impl Tally {
         if run.outcome == Outcome::Succeeded {
             self.last_success = run.ended();
         }
-        self.last = Some(run.clone());
+        // A shard that succeeds does not make up for another of the same firing that failed.
+        let outranks = |last: &Run| {
+            last.outcome.is_failure()
+                && last.occasion.is_some()
+                && last.occasion == run.occasion
+                && last.shard.is_some()
+                && last.shard != run.shard
+        };
+        self.last = self.last.take().filter(outranks).or_else(|| Some(run.clone()));
     }
 
     /// Shows the true end of a run that was counted as dead. Totals never go down.

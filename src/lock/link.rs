@@ -68,12 +68,17 @@ impl Link {
                 Edit::Leave(value) => Ok(value),
                 Edit::Commit(value) => match self.commit(&mut draft).await? {
                     Commit::Done { .. } => Ok(value),
-                    Commit::Conflict => Err(Fault::unreachable("other hosts keep changing the key")),
+                    Commit::Conflict => Err(contended()),
                 },
             }
         })
         .await
     }
+}
+
+/// A conflict, as something to try again within a time limit.
+pub(super) fn contended() -> Fault {
+    Fault::unreachable("other hosts keep changing the key")
 }
 
 /// Tries `call` until the store answers it or refuses it, for at most `limit`.

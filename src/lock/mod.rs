@@ -22,7 +22,7 @@ mod state;
 mod sweep;
 
 pub use acquire::{Acquired, Failure, Lock, Preview};
-pub use admission::Skip;
+pub use admission::{Refusal, Skip};
 pub use claim::{Claim, Occasion};
 pub use combine::Member;
 pub use held::{Deadline, Held, Loss, News};

@@ -19,9 +19,11 @@ const TIME_TO_REPORT_LOSS: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Report {
     pub outcome: Outcome,
-    pub exit_code: Option<u8>,
+    pub exit_code: u8,
     pub duration: Duration,
     pub output: Option<String>,
+    /// See [`Run::interrupted`].
+    pub interrupted: bool,
 }
 
 impl Held<'_> {
@@ -85,7 +87,7 @@ impl Held<'_> {
 
     /// Gives back the key and the claim of a job that could not be started.
     pub async fn abandon(self) -> Result<()> {
-        let candidate = Candidate { request: self.request, run_id: self.holder.run.run_id };
+        let candidate = Candidate::new(self.request, self.holder.run.run_id);
         let rule = |draft: &mut Draft| candidate.withdraw(draft).map(Edit::Commit);
         self.link.update(self.link.timeout, Some(self.current_view()), &self.request.entries(), rule).await
     }
@@ -98,8 +100,13 @@ impl Held<'_> {
 }
 
 impl Report {
+    pub fn new(outcome: Outcome, exit_code: u8, duration: Duration) -> Self {
+        Self { outcome, exit_code, duration, output: None, interrupted: false }
+    }
+
     fn fill(&self, run: &mut Run) {
-        (run.outcome, run.exit_code) = (self.outcome, self.exit_code);
+        (run.outcome, run.exit_code, run.interrupted) =
+            (self.outcome, Some(self.exit_code), self.interrupted);
         (run.duration_ms, run.captured) = (Some(millis(self.duration)), self.output.is_some());
     }
 

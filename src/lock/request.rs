@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::Occasion;
 use super::record::digest;
 use super::routing::Routing;
+use crate::clock::Moment;
 use crate::store::Lease;
 
 /// The name of a lock: 1 to 200 bytes of text without control characters.
@@ -53,6 +54,8 @@ pub struct Request {
     pub claim: Option<Claiming>,
     pub ttl: Duration,
     pub wait: Wait,
+    /// Do not begin after this.
+    pub start_by: Option<Moment>,
     /// Ask whoever is in the way to stop.
     pub replace: bool,
     /// Stand by while another host runs this claim, and run it again if that host dies.
@@ -74,6 +77,7 @@ impl Request {
             claim: None,
             ttl,
             wait: Wait::No,
+            start_by: None,
             replace: false,
             failover: false,
             hold: Duration::ZERO,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::request::Request;
+use uuid::Uuid;
+
+use super::request::{Mode, Request, Wait};
 use super::state::State;
 
 /// Hosts far down the order wait no longer than this many steps.
@@ -30,6 +32,14 @@ pub(super) fn delay(state: &State, request: &Request) -> Duration {
         place_in(prefer).unwrap_or(prefer.len())
     };
     step.saturating_mul(steps.try_into().unwrap_or(u32::MAX)).saturating_add(jitter.mul_f64(fastrand::f64()))
+}
+
+/// Whether another host ran the job after `token`, which only matters where no claim says so.
+pub(super) fn was_overtaken(state: &State, request: &Request, run_id: Uuid, token: u64) -> bool {
+    let mut runs = state.running().map(|holder| &holder.run).chain(&state.tally.last);
+    (request.claim.is_none() && request.mode == Mode::Exclusive && request.wait == Wait::No)
+        && runs
+            .any(|run| run.token > Some(token) && run.run_id != run_id && run.program == request.who.program)
 }
 
 /// Sends the winner to the back. Nodes that let their turn pass are forgotten, so that a retired

@@ -5,6 +5,7 @@
 //! connection costs little time, and a slow server is not mistaken for a dead one.
 
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -58,13 +59,22 @@ pub trait Server: Send + Sync + 'static {
 pub fn opener<S: Server>(server: S, access: &Access) -> Opener {
     let (server, patience) = (Arc::new(server), access.patience);
     Rc::new(move || {
-        Box::new(Threaded { server: server.clone(), patience, attempts: 0, idle: None, watch: None })
+        Box::new(Threaded {
+            server: server.clone(),
+            patience,
+            haste: patience,
+            attempts: 0,
+            idle: None,
+            watch: None,
+        })
     })
 }
 
 struct Threaded<S: Server> {
     server: Arc<S>,
     patience: Duration,
+    /// The patience for reads and renewals, which a short lease makes shorter.
+    haste: Duration,
     attempts: usize,
     /// The connection that answered last.
     idle: Option<Connection<S::Driver>>,
@@ -80,6 +90,7 @@ type Connection<D> = mpsc::Sender<Call<D>>;
 impl<S: Server> Threaded<S> {
     async fn call<T: Send + 'static>(
         &mut self,
+        patience: Duration,
         work: impl Fn(&mut S::Driver) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let work = Arc::new(work);
@@ -95,8 +106,7 @@ impl<S: Server> Threaded<S> {
                 reply.send(result).is_ok() && good
             }));
             tries.push(async { (answer.await, connection) });
-            while let Ok(Some((answer, connection))) = tokio::time::timeout(self.patience, tries.next()).await
-            {
+            while let Ok(Some((answer, connection))) = tokio::time::timeout(patience, tries.next()).await {
                 match answer.unwrap_or_else(|_| Err(Fault::unreachable("the driver stopped"))) {
                     Ok(value) => {
                         self.idle = Some(connection);
@@ -161,31 +171,39 @@ fn keep_listening<S: Server>(
 impl<S: Server> Store for Threaded<S> {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
         let (key, names) = (key.to_owned(), names.to_vec());
-        self.call(move |driver| driver.read(&key, &names)).await
+        self.call(self.haste, move |driver| driver.read(&key, &names)).await
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
         let (key, change) = (key.to_owned(), change.clone());
-        self.call(move |driver| driver.commit(&key, version, &change)).await
+        let tries = AtomicUsize::new(0);
+        let commit = move |driver: &mut S::Driver| {
+            Ok((tries.fetch_add(1, Ordering::Relaxed), driver.commit(&key, version, &change)?))
+        };
+        match self.call(self.patience, commit).await? {
+            // A repeat has probably met its own first try. A store that is always so slow must time out.
+            (1.., Commit::Conflict) => Err(Fault::unreachable("a write was not acknowledged")),
+            (_, commit) => Ok(commit),
+        }
     }
 
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
-        self.patience = self.patience.min(lease.ttl / TRIES_PER_TTL);
+        self.haste = self.patience.min(lease.ttl / TRIES_PER_TTL);
         let key = key.to_owned();
-        self.call(move |driver| driver.renew(&key, lease)).await
+        self.call(self.haste, move |driver| driver.renew(&key, lease)).await
     }
 
     async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
         let key = key.to_owned();
-        self.call(move |driver| driver.erase(&key, version)).await
+        self.call(self.patience, move |driver| driver.erase(&key, version)).await
     }
 
     async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.call(Driver::scan).await
+        self.call(self.patience, Driver::scan).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {
-        self.call(Driver::inspect).await
+        self.call(self.patience, Driver::inspect).await
     }
 
     fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {

@@ -152,7 +152,7 @@ impl Change {
 pub enum Commit {
     /// A lease that the change started lasts at least `granted` from when the call began.
     Done { version: Version, granted: Option<Duration> },
-    /// Read again. A repeat of the same call may have got in first, so the change may be there.
+    /// Read again. On a quorum the change may be there all the same.
     Conflict,
 }
 

@@ -1,9 +1,11 @@
 //! SQLite: a file on this host.
 
-use std::fs;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::ensure;
 use jiff::Timestamp;
@@ -14,7 +16,9 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, Transactio
 
 use super::backend::{Access, Opener};
 use super::blocking::{self, Driver, Server};
-use super::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version, url};
+use super::{
+    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version, url,
+};
 use crate::clock::Moment;
 use crate::procfs;
 
@@ -89,6 +93,8 @@ impl File {
 
 impl Server for File {
     type Driver = Sqlite;
+
+    const LISTENS: bool = true;
 
     fn connect(&self, _attempt: usize) -> Result<Sqlite> {
         let cannot_open = |cause| Fault::refused(format!("cannot open {}: {cause}", self.path.display()));
@@ -202,6 +208,7 @@ impl Driver for Sqlite {
             write.execute(sql, params![key, clock, now, wall_now, id.to_string(), millis(ttl) + 1])?;
         }
         write.commit()?;
+        change.wake.iter().for_each(|lease| drop(ring(*lease)));
         Ok(change.done(version))
     }
 
@@ -232,12 +239,32 @@ impl Driver for Sqlite {
         self.snapshots("substr(key, 1, length(?1)) = ?1", "")
     }
 
+    fn listen(&mut self, _key: &str, lease: LeaseId, ring: &dyn Fn() -> bool) -> Result<()> {
+        let socket =
+            bell(lease).and_then(|address| UnixDatagram::bind_addr(&address)).map_err(Fault::unreachable)?;
+        while ring() {
+            socket.recv(&mut [0]).map_err(Fault::unreachable)?;
+        }
+        Ok(())
+    }
+
     fn inspect(&mut self) -> Result<Vec<Finding>> {
         let verdict: String = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         let damage =
             Finding { problem: format!("the database is damaged: {verdict}"), remedy: MOVE_IT.into() };
         Ok(if verdict == "ok" { Vec::new() } else { vec![damage] })
     }
+}
+
+/// SQLite has no way to notify, but all its users are on this host. An abstract name leaves no file.
+fn bell(lease: LeaseId) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("cronlock-{lease}"))
+}
+
+fn ring(lease: LeaseId) -> io::Result<usize> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    socket.send_to_addr(&[0], &bell(lease)?)
 }
 
 const MOVE_IT: &str = "while no job runs, move the file and its -wal and -shm files aside";

@@ -144,9 +144,7 @@ async fn work(world: &Rc<World>, call: Call, request: &Request, asked: Moment, m
         false if was_stopped.get() => Outcome::Stopped,
         false => Outcome::Lost,
     };
-    let released = held
-        .release(&Report { outcome, exit_code: None, duration: now().since(started), output: None })
-        .await;
+    let released = held.release(&Report::new(outcome, 0, now().since(started))).await;
     world.checker.job_reported(job, outcome, released.is_ok());
     if released.is_ok() && !matches!(outcome, Outcome::Lost | Outcome::Stopped) {
         End::Ran

@@ -6,7 +6,7 @@ mod checker;
 mod host;
 mod network;
 mod scenario;
-mod storage;
+mod stories;
 
 use std::cell::Cell;
 use std::ops::Range;

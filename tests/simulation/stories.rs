@@ -1,10 +1,10 @@
-//! Storage stays bounded, and a store that forgets is put right.
+//! Cases that take days or exact timing, on a store that never fails.
 
 use std::future::pending;
 use std::time::Duration;
 
 use cronlock::lock::{
-    Acquired, Claiming, Link, Lock, Loss, Mode, Occasion, Outcome, Report, Request, Shards,
+    Acquired, Claiming, Link, Lock, Loss, Mode, Occasion, Outcome, Report, Request, Routing, Shards,
 };
 use cronlock::store::Store;
 use cronlock::store::memory::Memory;
@@ -13,9 +13,6 @@ use uuid::Uuid;
 
 use crate::scenario::{EPOCH, TTL, plain_request};
 use crate::{chance, now, simulate};
-
-const SUCCESS: Report =
-    Report { outcome: Outcome::Succeeded, exit_code: Some(0), duration: Duration::ZERO, output: None };
 
 fn link(memory: &Memory) -> Link {
     Link { clock: now, ..Link::new(Box::new(memory.clone()), "k".parse().unwrap(), TTL) }
@@ -31,7 +28,9 @@ fn claiming(occasion: Occasion, keep_for: Duration) -> Lock {
 /// Returns whether it ran. A run that does not `finish` is as good as killed.
 async fn run(memory: &Memory, lock: &Lock, finish: bool) -> bool {
     match lock.acquire(&mut link(memory), Uuid::new_v4(), pending()).await.unwrap() {
-        Acquired::Held(held) => !finish || held.release(&SUCCESS).await.is_ok(),
+        Acquired::Held(held) => {
+            !finish || held.release(&Report::new(Outcome::Succeeded, 0, Duration::ZERO)).await.is_ok()
+        }
         _ => false,
     }
 }
@@ -91,4 +90,21 @@ fn a_forgotten_holder_takes_its_key_back_unless_another_has_had_it() {
         assert!(run(&memory, &Lock::new(plain_request(1)), true).await);
         assert!(matches!(held.keep(drop).await, Loss::Taken));
     });
+}
+
+#[test]
+fn without_a_claim_a_head_start_yields_only_to_the_same_program() {
+    for (other, runs) in [("unrelated", true), ("job", false)] {
+        simulate(1, async || {
+            let memory = Memory::starting_at(EPOCH);
+            let routing = Routing { prefer: vec!["host1".into()], step: TTL, ..Routing::default() };
+            let (late, mut first) = (Lock::new(Request { routing, ..plain_request(0) }), plain_request(1));
+            first.who.program = other.into();
+            let meanwhile = async {
+                sleep(TTL / 2).await;
+                run(&memory, &Lock::new(first), true).await
+            };
+            assert_eq!(tokio::join!(run(&memory, &late, true), meanwhile), (runs, true));
+        });
+    }
 }
