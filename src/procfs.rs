@@ -19,6 +19,7 @@ pub struct Stat {
     pub is_zombie: bool,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
     /// Zero if it has no controlling terminal.
     pub terminal: i32,
     pub start_ticks: u64,
@@ -53,6 +54,7 @@ impl Stat {
             is_zombie: rest.starts_with(['Z', 'X']),
             parent: number(1)?,
             group: number(2)?,
+            session: number(3)?,
             terminal: number(4)?,
             start_ticks: fields.get(19)?.parse().ok()?,
         })
@@ -78,7 +80,7 @@ pub fn lineage() -> &'static [Stat] {
     })
 }
 
-/// Our `chosen` children and all that descend from them.
+/// Our `chosen` children and all that descend from them, each after its parent.
 pub fn descendants(chosen: impl Fn(&Stat) -> bool) -> Vec<Stat> {
     let Some(own) = Stat::own() else { return Vec::new() };
     let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -117,7 +119,16 @@ mod tests {
         let name = "a) Z 9 (b".into();
         assert_eq!(
             stat,
-            Stat { pid: 7, name, is_zombie: false, parent: 1, group: 5, terminal: 34816, start_ticks: 4242 }
+            Stat {
+                pid: 7,
+                name,
+                is_zombie: false,
+                parent: 1,
+                group: 5,
+                session: 5,
+                terminal: 34816,
+                start_ticks: 4242
+            }
         );
     }
 }

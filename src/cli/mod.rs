@@ -11,7 +11,7 @@ pub mod setup;
 
 use std::ffi::OsString;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgMatches, Args, Command};
 
 use self::exit::{Exit, OrExit, Result};
@@ -61,21 +61,24 @@ fn dispatch(arguments: impl Iterator<Item = OsString>) -> Result<Status> {
             let _ = help.print();
             return Ok(if help.use_stderr() { Exit::Usage } else { Exit::Success }.into());
         }
-        Err(error) => {
-            let is_stray_word =
-                error.kind() == ErrorKind::UnknownArgument && !one_line(&error).contains("'-");
-            let remedy = if is_stray_word {
-                "a command goes after --, and a time to wait after --wait="
-            } else {
-                "see --help"
-            };
-            return Err(Exit::Usage.because(format!("{}; {remedy}", one_line(&error))));
-        }
+        Err(error) => return Err(Exit::Usage.because(usage_error(&error))),
     };
     let find = |(name, matches)| Some((subcommands().find(|sub| sub.name == name)?, matches));
     let (subcommand, matches) =
         matches.subcommand().and_then(find).ok_or("name a command").or_exit(Exit::Usage)?;
     (subcommand.main)(matches)
+}
+
+fn usage_error(error: &clap::Error) -> String {
+    match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
+        Some(word) if error.kind() == ErrorKind::UnknownArgument && !word.starts_with('-') => {
+            // The rest of it may be a password.
+            let start = word.split_inclusive(['=', ':', ' ']).next().unwrap_or_default();
+            let rest = if start == word { "" } else { "..." };
+            format!("unexpected '{start}{rest}'; a command goes after --, and a time to wait after --wait=")
+        }
+        _ => format!("{}; see --help", one_line(error)),
+    }
 }
 
 /// What clap found wrong and what it suggests, without the usage text.

@@ -9,8 +9,9 @@ use crate::clock::{Moment, between, later};
 use crate::procfs::{self, Stat};
 
 const DAEMONS: [&str; 3] = ["cron", "crond", "supercronic"];
-const CI_VARIABLES: [&str; 6] =
-    ["CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "TEAMCITY_VERSION", "TF_BUILD"];
+/// Only a CI runner sets these, for one job. A bare `CI` is also set in images and crontabs.
+const CI_JOB_VARIABLES: [&str; 5] =
+    ["GITHUB_ACTIONS", "GITLAB_CI", "BUILD_TAG", "TEAMCITY_VERSION", "TF_BUILD"];
 /// A login or a systemd unit sets these, and cron does not.
 const OTHER_CALLERS_VARIABLES: [&str; 3] = ["TERM", "SSH_CONNECTION", "INVOCATION_ID"];
 
@@ -40,7 +41,7 @@ impl Caller {
         Scene {
             lineage: procfs::lineage(),
             is_set: &is_set,
-            is_alive: &|pid| Stat::of(pid).is_some_and(|stat| !stat.is_zombie),
+            name_of: &|pid| Stat::of(pid).filter(|stat| !stat.is_zombie).map(|stat| stat.name),
             start_of: &|stat| now.checked_sub(uptime.since(stat.started())).unwrap_or(now),
             now,
         }
@@ -65,19 +66,21 @@ struct Scene<'a> {
     /// From this process upwards.
     lineage: &'a [Stat],
     is_set: &'a dyn Fn(&str) -> bool,
-    is_alive: &'a dyn Fn(i32) -> bool,
+    /// `None` unless the process is alive.
+    name_of: &'a dyn Fn(i32) -> Option<String>,
     start_of: &'a dyn Fn(&Stat) -> Timestamp,
     now: Timestamp,
 }
 
 impl Scene<'_> {
     fn caller(&self) -> Caller {
-        if CI_VARIABLES.into_iter().any(self.is_set) {
-            return Caller::Ci;
+        let cron = |line| Caller::Cron((self.start_of)(line));
+        match self.line_below_cron() {
+            _ if CI_JOB_VARIABLES.into_iter().any(self.is_set) => Caller::Ci,
+            Some(line) => cron(line),
+            None if (self.is_set)("CI") => Caller::Ci,
+            None => self.line_cut_off_from_cron().map_or(Caller::Other, cron),
         }
-        self.line_below_cron()
-            .or_else(|| self.line_cut_off_from_cron())
-            .map_or(Caller::Other, |line| Caller::Cron((self.start_of)(line)))
     }
 
     /// A terminal means a person, unless it is the daemon's own, as under `docker run -t`.
@@ -89,18 +92,25 @@ impl Scene<'_> {
 
     /// A trailing `&` ends the line's shell, and `hidepid` hides the daemon.
     fn line_cut_off_from_cron(&self) -> Option<&Stat> {
-        if self.lineage.first()?.terminal != 0 || OTHER_CALLERS_VARIABLES.into_iter().any(self.is_set) {
+        let own = self.lineage.first()?;
+        let has_lost =
+            |ours: i32, parents: i32| ours > 0 && ours != parents && (self.name_of)(ours).is_none();
+        let is_orphan = |(child, parent): &(&Stat, &Stat)| {
+            has_lost(child.group, parent.group) || has_lost(child.session, parent.session)
+        };
+        // busybox and supercronic pass on their own session and environment.
+        let is_in_crons_session =
+            || (self.name_of)(own.session).is_some_and(|name| DAEMONS.contains(&&*name));
+        if (own.terminal != 0 || OTHER_CALLERS_VARIABLES.into_iter().any(self.is_set))
+            && !is_in_crons_session()
+        {
             return None;
         }
-        let is_orphan = |(child, parent): &(&Stat, &Stat)| {
-            child.group > 0 && child.group != parent.group && !(self.is_alive)(child.group)
-        };
         let below_hidden = self.lineage.last().filter(|oldest| oldest.parent != 0);
         let line = self.pairs().find(is_orphan).map(|(child, _)| child).or(below_hidden)?;
         let start = (self.start_of)(line);
-        let began_like_a_line = line.name.ends_with("sh")
-            && start.as_second().rem_euclid(60) < LATEST_START_SECOND
-            && (self.is_set)("LOGNAME");
+        let began_like_a_line =
+            start.as_second().rem_euclid(60) < LATEST_START_SECOND && (self.is_set)("LOGNAME");
         (between(start, self.now) < MINUTE || began_like_a_line).then_some(line)
     }
 
@@ -115,15 +125,39 @@ mod tests {
 
     /// Each process is a name, a pid, a group and a start second. It is now second 700.
     fn caller(processes: &[(&str, i32, i32, u64)], terminal: i32, variables: &[&str]) -> Caller {
+        in_session(1, processes, terminal, variables)
+    }
+
+    fn in_session(
+        session: i32,
+        processes: &[(&str, i32, i32, u64)],
+        terminal: i32,
+        variables: &[&str],
+    ) -> Caller {
         let stat = |(place, &(name, pid, group, start_ticks)): (usize, &(&str, i32, i32, u64))| {
             let parent = processes.get(place + 1).map_or(i32::from(pid != 1), |parent| parent.1);
             let terminal = if place == 0 { terminal } else { 0 };
-            Stat { pid, name: name.into(), is_zombie: false, parent, group, terminal, start_ticks }
+            Stat {
+                pid,
+                name: name.into(),
+                is_zombie: false,
+                parent,
+                group,
+                session: if pid == 1 { 1 } else { session },
+                terminal,
+                start_ticks,
+            }
         };
         Scene {
             lineage: &processes.iter().enumerate().map(stat).collect::<Vec<_>>(),
             is_set: &|name| variables.contains(&name),
-            is_alive: &|pid| processes.iter().any(|process| process.1 == pid),
+            name_of: &|pid| {
+                processes
+                    .iter()
+                    .chain([&BUSYBOX])
+                    .find(|process| process.1 == pid)
+                    .map(|process| process.0.into())
+            },
             start_of: &|stat| at(stat.start_ticks as i64),
             now: at(700),
         }
@@ -134,13 +168,14 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
+    const BUSYBOX: (&str, i32, i32, u64) = ("crond", 3, 3, 0);
     const INIT: (&str, i32, i32, u64) = ("init", 1, 1, 0);
 
     #[test]
     fn the_launch_is_that_of_the_line() {
         let after_sleep =
             [("cronlock", 9, 8, 700), ("sh", 8, 8, 601), ("cron", 7, 5, 601), ("cron", 5, 5, 3), INIT];
-        assert_eq!(caller(&after_sleep, 0, &["TERM"]), Caller::Cron(at(601)));
+        assert_eq!(caller(&after_sleep, 0, &["TERM", "CI"]), Caller::Cron(at(601)));
         assert_eq!(caller(&after_sleep, 34816, &[]), Caller::Other);
         assert_eq!(caller(&after_sleep, 0, &["GITLAB_CI"]), Caller::Ci);
     }
@@ -150,6 +185,9 @@ mod tests {
         let ampersand = [("cronlock", 9, 8, 661), INIT];
         assert_eq!(caller(&ampersand, 0, &[]), Caller::Cron(at(661)));
         assert_eq!(caller(&ampersand, 0, &["TERM"]), Caller::Other);
+        assert_eq!(in_session(BUSYBOX.1, &ampersand, 0, &["TERM", "INVOCATION_ID"]), Caller::Cron(at(661)));
+        let in_its_own_group = [("cronlock", 10, 9, 601), ("timeout", 9, 9, 601), INIT];
+        assert_eq!(in_session(8, &in_its_own_group, 0, &["LOGNAME"]), Caller::Cron(at(601)));
         let hidden_after_sleep = [("cronlock", 9, 8, 700), ("sh", 8, 8, 601)];
         assert_eq!(caller(&hidden_after_sleep, 0, &["LOGNAME"]), Caller::Cron(at(601)));
     }

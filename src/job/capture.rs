@@ -4,14 +4,24 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 
+use super::sys::{Exec, Inherited};
+
 const KEPT_BYTES: usize = 64 << 10;
+
+/// A slow reader of our output does not keep the lock for longer than this.
+const TIME_TO_CATCH_UP: Duration = Duration::from_millis(500);
+
+/// Ends when its stream has been passed on.
+pub type Copier = oneshot::Receiver<()>;
 
 type Tail = Arc<Mutex<VecDeque<u8>>>;
 
@@ -32,12 +42,12 @@ pub struct Capture {
     tail: Tail,
     /// Readable once the job has ended.
     job_ended: PipeWriter,
-    copiers: Vec<oneshot::Receiver<()>>,
+    copiers: Vec<Copier>,
 }
 
 impl Capture {
     /// A thread for each stream, so that one whose reader is slow holds up nothing else.
-    pub fn start(readers: [PipeReader; 2]) -> io::Result<Self> {
+    pub fn start(readers: [PipeReader; 2], inherited: Inherited) -> io::Result<Self> {
         let (ended, job_ended) = io::pipe()?;
         let mut capture = Self { tail: Tail::default(), job_ended, copiers: Vec::new() };
         let sinks = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
@@ -46,7 +56,9 @@ impl Capture {
             let (tail, ended) = (capture.tail.clone(), ended.try_clone()?);
             // On an error the source is closed, so the job meets a broken pipe as it would have.
             thread::Builder::new().spawn(move || {
-                let _ = copy(source, sink.into(), &ended, &tail);
+                let sink = File::from(sink);
+                let _ =
+                    copy(&source, &sink, &ended, &tail).and_then(|()| hand_over(source, &sink, inherited));
                 done.send(())
             })?;
             capture.copiers.push(copier);
@@ -54,24 +66,26 @@ impl Capture {
         Ok(capture)
     }
 
-    /// Waits for what the job wrote, but not for a background process that still has the pipe.
-    pub async fn finish(mut self) -> String {
+    /// The end of what the job wrote, and the copiers that are still passing it on.
+    pub async fn finish(mut self) -> (String, Vec<Copier>) {
         let _ = self.job_ended.write_all(b".");
-        futures_util::future::join_all(self.copiers).await;
-        String::from_utf8_lossy(self.tail.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous())
-            .into()
+        let _ =
+            tokio::time::timeout(TIME_TO_CATCH_UP, futures_util::future::join_all(&mut self.copiers)).await;
+        self.copiers.retain(|copier| !copier.is_terminated());
+        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        (String::from_utf8_lossy(tail.make_contiguous()).into(), self.copiers)
     }
 }
 
-fn copy(mut source: PipeReader, mut sink: File, ended: &PipeReader, tail: &Tail) -> io::Result<()> {
+fn copy(mut source: &PipeReader, mut sink: &File, ended: &PipeReader, tail: &Tail) -> io::Result<()> {
     let mut buffer = vec![0; KEPT_BYTES];
     loop {
         let [has_data, has_ended] = ready([source.as_fd(), ended.as_fd()], PollFlags::POLLIN)?;
         if has_ended {
             // One read of the pipe's capacity takes all that the job left in it.
-            buffer.resize(fcntl(&source, FcntlArg::F_GETPIPE_SZ)?.try_into().unwrap_or(KEPT_BYTES), 0);
+            buffer.resize(fcntl(source, FcntlArg::F_GETPIPE_SZ)?.try_into().unwrap_or(KEPT_BYTES), 0);
         }
-        let length = if has_data || ready_now(&source)? { source.read(&mut buffer)? } else { 0 };
+        let length = if has_data || !status(source)?.is_empty() { source.read(&mut buffer)? } else { 0 };
         let mut bytes = buffer.get(..length).unwrap_or_default();
         {
             let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
@@ -101,6 +115,31 @@ fn ready<const N: usize>(fds: [BorrowedFd; N], wanted: PollFlags) -> io::Result<
     Ok(polled.map(|fd| fd.any().unwrap_or(true)))
 }
 
-fn ready_now(source: &PipeReader) -> io::Result<bool> {
-    Ok(poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0)
+fn status(source: &PipeReader) -> io::Result<PollFlags> {
+    let mut polled = [PollFd::new(source.as_fd(), PollFlags::POLLIN)];
+    poll(&mut polled, PollTimeout::ZERO)?;
+    Ok(polled[0].revents().unwrap_or(PollFlags::empty()))
+}
+
+/// A daemon that the job left would die at its next write to a closed pipe, so `cat` takes our
+/// place. It does not keep a pipe of the caller's open, as the caller may be waiting for its end.
+fn hand_over(source: PipeReader, sink: &File, inherited: Inherited) -> io::Result<()> {
+    if status(&source)? == PollFlags::POLLHUP {
+        return Ok(());
+    }
+    let null = File::options().write(true).open("/dev/null")?;
+    let sink = if sink.metadata()?.file_type().is_fifo() { &null } else { sink };
+    let streams = [source.as_fd(), sink.as_fd(), null.as_fd()].map(Some);
+    let arguments = &[c"cat".into()];
+    Exec {
+        path: c"/bin/cat",
+        arguments,
+        environment: &[],
+        inherited,
+        streams,
+        tripwire: &[],
+        foreground: false,
+    }
+    .spawn()
+    .map(drop)
 }

@@ -2,13 +2,15 @@
 //! of cronlock. It is the job's parent and adopts its orphans, so no descendant slips away.
 //! It does no network call and writes no log.
 
+use std::collections::BTreeSet;
+use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use libc::{SIGCONT, SIGKILL, SIGTERM};
+use libc::{SIGCONT, SIGHUP, SIGTERM};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
@@ -21,16 +23,20 @@ use nix::time::ClockId;
 use nix::unistd::{Pid, getpgid, getppid, pipe2, setpgid};
 
 use super::channel::{Channel, Event, Order};
-use super::{Cause, Ending, Launch, Spec, Status, is_request_to_stop, sys};
+use super::launch::Launch;
+use super::{Cause, Ending, Spec, Status, is_request_to_stop, sys};
 use crate::clock::Moment;
 use crate::lock::Deadline;
 use crate::procfs;
 
 /// A process may fork between the walk of the tree and its KILL, so KILL is sent until none is left.
 const KILL_AGAIN_AFTER: Duration = Duration::from_millis(10);
+/// After so many rounds that found nothing we may kill, what is left is not waited for.
+const FRUITLESS_KILLS: u32 = 100;
+const NAME: &CStr = c"cronlock-guard";
 
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
-pub fn run(launch: &Launch, cronlock: Pid, channel: &Channel<Event, Order>) {
+pub fn run(launch: Launch, cronlock: Pid, channel: &Channel<Event, Order>) {
     match Guard::start(launch, cronlock, channel) {
         Ok(Some(guard)) => channel.send(&Event::Ended(guard.watch())),
         Ok(None) => channel.send(&Event::Ended(Ending { status: None, cause: Some(Cause::Lost) })),
@@ -44,8 +50,8 @@ struct Guard<'a> {
     /// `None` once it is gone.
     cronlock: Option<Pid>,
     alarms: Alarms,
-    /// If the guard dies, the kernel closes these and kills the job's group.
-    tripwire: (OwnedFd, OwnedFd),
+    /// When these are closed, as they are if the guard dies, the kernel kills the job's group.
+    tripwire: Option<[OwnedFd; 2]>,
     /// The command, and its group.
     pid: i32,
     /// `None` until the command has been reaped.
@@ -54,13 +60,15 @@ struct Guard<'a> {
     timeout_at: Option<Moment>,
     kill_at: Option<Moment>,
     cause: Option<Cause>,
-    was_asked_to_stop: bool,
+    /// If the command ends before this, it was a signal that ended it.
+    signalled_until: Option<Moment>,
+    fruitless_kills: u32,
 }
 
 impl<'a> Guard<'a> {
     /// `None` if the lease is too far gone to start on.
     fn start(
-        launch: &'a Launch,
+        launch: Launch<'a>,
         cronlock: Pid,
         channel: &'a Channel<Event, Order>,
     ) -> io::Result<Option<Self>> {
@@ -68,7 +76,7 @@ impl<'a> Guard<'a> {
         // A group of its own escapes signals to cronlock's. A session of its own would orphan the
         // job's group, which could then neither read the terminal nor be suspended.
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-        prctl::set_name(c"cronlock-guard")?;
+        prctl::set_name(NAME)?;
         prctl::set_child_subreaper(true)?;
         // It wakes even a guard that has been frozen.
         prctl::set_pdeathsig(Signal::SIGCONT)?;
@@ -77,26 +85,27 @@ impl<'a> Guard<'a> {
             channel.as_raw_fd(),
         );
         let mut alarms = Alarms::new()?;
-        let tripwire = pipe2(OFlag::O_CLOEXEC)?;
+        let tripwire: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
         if getppid() != cronlock || spec.deadline.is_some_and(|deadline| deadline.term() <= Moment::now()) {
             return Ok(None);
         }
         alarms.die_by(spec.deadline)?;
-        let pid = launch.spawn([tripwire.0.as_fd(), tripwire.1.as_fd()])?;
+        let pid = launch.spawn(&tripwire)?;
         channel.send(&Event::Started(pid));
         Ok(Some(Self {
             spec,
             channel,
             cronlock: Some(cronlock),
             alarms,
-            tripwire,
+            tripwire: Some(tripwire),
             pid,
             status: None,
             deadline: spec.deadline,
             timeout_at: spec.timeout.map(|timeout| Moment::now() + timeout),
             kill_at: None,
             cause: None,
-            was_asked_to_stop: false,
+            signalled_until: None,
+            fruitless_kills: 0,
         }))
     }
 
@@ -108,11 +117,10 @@ impl<'a> Guard<'a> {
                 self.end(Cause::Lost, Moment::now());
             }
             self.take_orders();
-            let any_killed = self.keep_time();
-            let any_left = self.reap();
-            // What cannot be killed is waited for only if it is the command itself.
-            if self.status.is_some() && (self.kill_at.is_none() || !any_left || any_killed == Some(false)) {
-                for end in [&self.tripwire.0, &self.tripwire.1] {
+            self.keep_time();
+            let any_left = self.reap() && self.fruitless_kills < FRUITLESS_KILLS;
+            if self.status.is_some() && (self.kill_at.is_none() || !any_left) {
+                for end in self.tripwire.iter().flatten() {
                     let _ = fcntl(end, FcntlArg::F_SETFL(OFlag::empty()));
                 }
                 return Ending { status: self.status, cause: self.cause };
@@ -140,8 +148,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Once the time for KILL has come, says whether there was anything to kill.
-    fn keep_time(&mut self) -> Option<bool> {
+    fn keep_time(&mut self) {
         let now = Moment::now();
         if let Some(deadline) = self.deadline.take_if(|deadline| deadline.term() <= now) {
             self.end(Cause::Lost, deadline.kill().min(now + self.spec.kill_after));
@@ -149,9 +156,14 @@ impl<'a> Guard<'a> {
         if self.timeout_at.take_if(|at| *at <= now).is_some() && self.status.is_none() {
             self.end(Cause::TimedOut, now + self.spec.kill_after);
         }
-        self.kill_at.filter(|at| *at <= now)?;
-        self.kill_at = Some(now + KILL_AGAIN_AFTER);
-        Some(self.signal_tree(&[SIGKILL]))
+        if self.kill_at.is_some_and(|at| at <= now) {
+            // This reaches the whole group at once, also members that a walk would miss.
+            self.tripwire = None;
+            let any_killed = sys::kill_all(&procfs::descendants(|_| true));
+            self.fruitless_kills = if any_killed { 0 } else { self.fruitless_kills.saturating_add(1) };
+            let rounds = if self.fruitless_kills < FRUITLESS_KILLS { 1 } else { FRUITLESS_KILLS };
+            self.kill_at = Some(now + KILL_AGAIN_AFTER * rounds);
+        }
     }
 
     /// Returns whether any child is left.
@@ -174,7 +186,7 @@ impl<'a> Guard<'a> {
         }
         self.status = Some(status.into());
         // A command that did not end by itself may leave children that are still at its work.
-        if self.was_asked_to_stop || status.signal().is_some() {
+        if self.signalled_until.is_some_and(|until| Moment::now() < until) || status.signal().is_some() {
             self.kill_by(Moment::now() + self.spec.kill_after);
         }
     }
@@ -182,7 +194,10 @@ impl<'a> Guard<'a> {
     fn forward(&mut self, signal: i32) {
         // A suspended process cannot act on a request to stop.
         let signals = if is_request_to_stop(signal) { &[signal, SIGCONT][..] } else { &[signal] };
-        self.was_asked_to_stop |= is_request_to_stop(signal);
+        // A job that lives on after HUP has taken it as a request to reload.
+        let span = if signal == SIGHUP { self.spec.kill_after } else { Duration::MAX };
+        self.signalled_until =
+            self.signalled_until.max(is_request_to_stop(signal).then(|| Moment::now() + span));
         if self.status.is_some() {
             self.signal_tree(signals);
             return;
@@ -210,17 +225,19 @@ impl<'a> Guard<'a> {
         self.kill_at = Some(self.kill_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Signals each descendant once. Returns whether any that is alive could be signalled.
-    fn signal_tree(&self, signals: &[i32]) -> bool {
+    /// Signals each descendant once. A nested cronlock passes the signal on to its own job.
+    fn signal_tree(&self, signals: &[i32]) {
         let send = |target: i32| signals.iter().all(|signal| sys::kill(target, *signal));
         // Until the command is reaped its group is surely ours, and need not wait for the walk.
         let group_is_done = self.status.is_none() && send(-self.pid);
-        let tree = procfs::descendants(|_| true);
-        let rest = tree.iter().filter(|process| !(group_is_done && process.group == self.pid));
-        let living = rest.filter(|process| send(process.pid) && !process.is_zombie).count();
-        // Without /proc, the group is all that we know.
-        let is_blind = self.status.is_some() && procfs::Stat::own().is_none();
-        group_is_done || living > 0 || (is_blind && send(-self.pid))
+        let mut nested = BTreeSet::new();
+        for process in procfs::descendants(|_| true) {
+            if process.name.as_bytes() == NAME.to_bytes() || nested.contains(&process.parent) {
+                nested.insert(process.pid);
+            } else if !(group_is_done && process.group == self.pid) {
+                send(process.pid);
+            }
+        }
     }
 }
 

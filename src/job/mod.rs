@@ -7,16 +7,16 @@
 mod capture;
 mod channel;
 mod guard;
+mod launch;
 mod program;
 mod supervisor;
 mod sys;
 mod terminal;
 
 use std::cell::Cell;
-use std::io::{self, PipeWriter};
-use std::os::fd::BorrowedFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,9 +27,10 @@ use tokio::io::unix::AsyncFd;
 
 use self::capture::{Capture, Pipes};
 use self::channel::{Channel, Event, Order};
+use self::launch::Launch;
 pub use self::program::Program;
 pub use self::supervisor::Supervisor;
-use self::terminal::Terminal;
+use self::terminal::{Remedy, Terminal};
 use crate::clock::Moment;
 use crate::lock::Deadline;
 use crate::procfs;
@@ -44,6 +45,8 @@ pub struct Spec<'a> {
     /// `None` removes the variable.
     pub environment: Vec<(&'static str, Option<String>)>,
     pub streams: Streams,
+    /// Nothing is to follow this job, so cronlock need not see a Ctrl-C itself.
+    pub is_last: bool,
     /// `None` lets the job outlive its lease.
     pub deadline: Option<Deadline>,
     pub timeout: Option<Duration>,
@@ -139,13 +142,18 @@ impl<'a> Job<'a> {
     pub fn start(supervisor: &'a Supervisor, spec: &Spec) -> io::Result<Self> {
         let pipes = (spec.streams == Streams::Captured).then(Pipes::new).transpose()?;
         let (readers, writers) = pipes.map(|pipes| (pipes.readers, pipes.writers)).unzip();
-        let capture = readers.map(Capture::start).transpose()?;
+        let capture = readers.map(|readers| Capture::start(readers, supervisor.inherited)).transpose()?;
         let (ours, guards) = channel::pair()?;
         let channel = sys::awaitable(ours)?;
 
         let (cronlock, started) = (getpid(), Moment::now());
-        let launch = Launch { spec, inherited: supervisor.inherited, writers };
-        let pid = sys::fork(|| guard::run(&launch, cronlock, &guards))?;
+        let launch = Launch {
+            spec,
+            inherited: supervisor.inherited,
+            writers,
+            foreground: spec.is_last && Terminal::is_ours_alone(),
+        };
+        let pid = sys::fork(|| guard::run(launch, cronlock, &guards))?;
         let guard = Rc::new(Guarded { pid, channel, group: Cell::new(None), has_ended: Cell::new(false) });
         supervisor.guards.borrow_mut().push(guard.clone());
         supervisor.has_started_a_job.set(true);
@@ -167,18 +175,17 @@ impl<'a> Job<'a> {
 
     /// Returns once the job is over. An error means that the command could not be executed.
     pub async fn wait(&self) -> io::Result<Ending> {
-        let mut terminal = None;
+        let mut hang_ups = [libc::SIGHUP].into_iter();
         let ending = loop {
             match self.guard.channel.async_io(Interest::READABLE, Channel::receive).await {
                 Ok(Event::Started(group)) => self.guard.group.set(Some(Pid::from_raw(group))),
                 Ok(Event::Suspended(signal)) => {
-                    terminal = terminal.or_else(Terminal::open);
-                    if terminal
-                        .as_ref()
-                        .zip(self.guard.group.get())
-                        .is_some_and(|(tty, group)| tty.follow(group, signal))
-                    {
-                        self.guard.order(&Order::Forward(libc::SIGCONT));
+                    match self.terminal().and_then(|(terminal, group)| terminal.follow(group, signal)) {
+                        Some(Remedy::Continue) => self.guard.order(&Order::Forward(libc::SIGCONT)),
+                        Some(Remedy::HangUp) => {
+                            self.guard.order(&Order::Forward(hang_ups.next().unwrap_or(libc::SIGKILL)))
+                        }
+                        None => {}
                     }
                 }
                 Ok(Event::CannotStart(errno)) => break Err(io::Error::from_raw_os_error(errno)),
@@ -187,16 +194,27 @@ impl<'a> Job<'a> {
             }
         };
         self.guard.has_ended.set(true);
-        // A job may also take the terminal by itself, as a shell does.
-        if let Some((terminal, group)) = terminal.or_else(Terminal::open).zip(self.guard.group.get()) {
-            terminal.take_back(group);
+        if self.terminal().is_some_and(|(terminal, group)| terminal.take_back(group))
+            && let Ok(Ending {
+                status: Some(Status::Signal(signal @ (libc::SIGINT | libc::SIGQUIT))), ..
+            }) = ending
+        {
+            // The keys were meant for us and for a calling script too.
+            sys::kill(0, signal);
+            self.supervisor.forward(signal, None);
         }
         ending
     }
 
+    fn terminal(&self) -> Option<(Terminal, Pid)> {
+        Terminal::open().zip(self.guard.group.get())
+    }
+
     /// The end of the job's output, if it was captured.
     pub async fn output(&self) -> Option<String> {
-        Some(self.capture.take()?.finish().await)
+        let (text, copiers) = self.capture.take()?.finish().await;
+        self.supervisor.copiers.borrow_mut().extend(copiers);
+        Some(text)
     }
 
     /// The guard's death has killed the job's group. What had left the group is now our child.
@@ -211,53 +229,11 @@ impl<'a> Job<'a> {
         let is_ours =
             |child: &procfs::Stat| child.started() + CLOCK_TICK > self.started && !is_other_guard(child.pid);
         for _ in 0..SWEEPS_FOR_ORPHANS {
-            let orphans = procfs::descendants(is_ours);
-            if orphans
-                .iter()
-                .filter(|orphan| sys::kill(orphan.pid, libc::SIGKILL) && !orphan.is_zombie)
-                .count()
-                == 0
-            {
+            if !sys::kill_all(&procfs::descendants(is_ours)) {
                 break;
             }
             tokio::time::sleep(CLOCK_TICK).await;
         }
         Ending { status: None, cause: Some(Cause::GuardDied) }
-    }
-}
-
-/// All that a guard needs to start the command.
-struct Launch<'a> {
-    spec: &'a Spec<'a>,
-    inherited: sys::Inherited,
-    writers: Option<[PipeWriter; 2]>,
-}
-
-impl Launch<'_> {
-    fn spawn(&self, tripwire: [BorrowedFd; 2]) -> io::Result<i32> {
-        match self.spawn_as(self.spec.program, tripwire) {
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                self.spawn_as(&self.spec.program.through_shell(), tripwire)
-            }
-            result => result,
-        }
-    }
-
-    fn spawn_as(&self, program: &Program, tripwire: [BorrowedFd; 2]) -> io::Result<i32> {
-        let mut command = Command::new(&program.path);
-        command.arg0(&program.name).args(&program.arguments);
-        for (name, value) in &self.spec.environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        if let Some([out, err]) = &self.writers {
-            command.stdout(out.try_clone()?).stderr(err.try_clone()?);
-        } else if self.spec.streams == Streams::Aside {
-            command.stdin(Stdio::null()).stdout(io::stderr());
-        }
-        sys::prepare(&mut command, self.inherited, tripwire);
-        Ok(command.spawn()?.id().cast_signed())
     }
 }

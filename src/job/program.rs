@@ -1,6 +1,7 @@
 //! The command to run, and finding it before anything is locked.
 
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -40,6 +41,13 @@ impl Program {
             }
         }
         Err(failure)
+    }
+
+    /// As a shell tells a script from a binary for another machine.
+    pub(super) fn is_text(&self) -> bool {
+        let mut start = Vec::new();
+        fs::File::open(&self.path).and_then(|file| file.take(80).read_to_end(&mut start)).is_ok()
+            && !start.contains(&0)
     }
 
     /// For a script that has no `#!` line.

@@ -17,6 +17,7 @@ use nix::unistd::{Pid, getpgid, getpid, getppid};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
+use super::capture::Copier;
 use super::channel::Order;
 use super::sys::{self, Inherited};
 use super::terminal::Terminal;
@@ -27,6 +28,8 @@ pub struct Supervisor {
     /// The guards that have not been reaped.
     pub(super) guards: RefCell<Vec<Rc<Guarded>>>,
     pub(super) has_started_a_job: Cell<bool>,
+    /// Captured output that is still on its way to a slow reader.
+    pub(super) copiers: RefCell<Vec<Copier>>,
     signals: AsyncFd<SignalFd>,
     interrupt: watch::Sender<Option<i32>>,
     /// A parent whose death counts as TERM.
@@ -48,6 +51,7 @@ impl Supervisor {
             inherited,
             guards: RefCell::default(),
             has_started_a_job: Cell::new(false),
+            copiers: RefCell::default(),
             signals: sys::awaitable(SignalFd::with_flags(
                 &all,
                 SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
@@ -87,6 +91,14 @@ impl Supervisor {
         let _ = self.interrupt.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// Waits until all captured output has been passed on, or we are asked to stop.
+    pub async fn drain_output(&self) {
+        tokio::select! {
+            _ = futures_util::future::join_all(self.copiers.take()) => {}
+            () = self.interrupted() => {}
+        }
+    }
+
     fn handle_pending(&self) {
         while let Ok(Some(info)) = self.signals.get_ref().read_signal() {
             self.handle(&info);
@@ -97,8 +109,8 @@ impl Supervisor {
         let (signal, sender) = (info.ssi_signo.cast_signed(), Pid::from_raw(info.ssi_pid.cast_signed()));
         match signal {
             SIGCHLD => self.reap(),
-            // Our own sockets and files raise PIPE and XFSZ, and we signal our own group at times.
             SIGPIPE => {}
+            // Our own files raise XFSZ, and we signal our own group at times.
             _ if sender == getpid() || sys::is_ignored(signal) => {}
             SIGTTIN | SIGTTOU => {
                 if let Some(terminal) = Terminal::open() {
@@ -112,7 +124,7 @@ impl Supervisor {
         }
     }
 
-    fn forward(&self, signal: i32, sender: Option<Pid>) {
+    pub(super) fn forward(&self, signal: i32, sender: Option<Pid>) {
         let (jobs, senders_group) = (self.running(), sender.and_then(|pid| getpgid(Some(pid)).ok()));
         for job in jobs.iter().filter(|job| senders_group.is_none() || job.group.get() != senders_group) {
             job.order(&Order::Forward(signal));

@@ -2,18 +2,23 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use libc::c_int;
 use nix::errno::Errno;
+use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::SigSet;
+use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+use crate::procfs::Stat;
 
 /// The libc crate lacks it on most targets.
 const F_SETSIG: c_int = 10;
@@ -39,10 +44,6 @@ static NOTE_INHERITANCE: extern "C" fn() = {
     note
 };
 
-pub fn pipe_was_ignored() -> bool {
-    PIPE_WAS_IGNORED.load(Ordering::Relaxed)
-}
-
 pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and a null new action only queries.
     unsafe {
@@ -63,8 +64,14 @@ pub fn kill(target: i32, signal: c_int) -> bool {
     unsafe { libc::kill(target, signal) == 0 }
 }
 
+/// Returns whether any of them was alive and could be killed.
+pub fn kill_all(processes: &[Stat]) -> bool {
+    processes.iter().filter(|process| kill(process.pid, libc::SIGKILL) && !process.is_zombie).count() > 0
+}
+
 /// Lets a blocked signal take its default action on this process, and blocks it again.
-pub fn suffer(signal: c_int) {
+/// Returns whether we were suspended and continued, which never happens in an orphaned group.
+pub fn suffer(signal: c_int) -> bool {
     set_default(signal);
     // SAFETY: the set is initialised before it is used.
     unsafe {
@@ -73,6 +80,7 @@ pub fn suffer(signal: c_int) {
         libc::raise(signal);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+        libc::sigpending(&raw mut set) == 0 && libc::sigismember(&raw const set, libc::SIGCONT) == 1
     }
 }
 
@@ -126,26 +134,76 @@ pub struct Inherited {
     pub child_ignored: bool,
 }
 
-/// Makes the command start in a group of its own with the `inherited` signal state. The kernel
-/// will KILL that group if either end of the `tripwire` pipe is closed while the other is open.
-pub fn prepare(command: &mut Command, inherited: Inherited, tripwire: [BorrowedFd; 2]) {
-    let ends = tripwire.map(|end| end.as_raw_fd());
-    let ignored = [(libc::SIGCHLD, inherited.child_ignored), (libc::SIGPIPE, pipe_was_ignored())];
-    let in_child = move || -> io::Result<()> {
-        // SAFETY: these calls take plain numbers and install no handler.
+/// How a program is to be started, in a process group of its own.
+pub struct Exec<'a> {
+    pub path: &'a CStr,
+    pub arguments: &'a [CString],
+    pub environment: &'a [CString],
+    pub inherited: Inherited,
+    /// Replacements for standard input, output and error.
+    pub streams: [Option<BorrowedFd<'a>>; 3],
+    /// The kernel will KILL the group if one end of this pipe is closed while the other is open.
+    pub tripwire: &'a [OwnedFd],
+    /// Its group takes the terminal on standard input.
+    pub foreground: bool,
+}
+
+impl Exec<'_> {
+    /// As posix_spawn(3) does it, which cannot set a tripwire: the child borrows our memory until
+    /// it has called execve, so no page is copied. The calling thread must have all signals blocked.
+    pub fn spawn(&self) -> io::Result<Pid> {
+        let pointers = |texts: &[CString]| {
+            texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>()
+        };
+        let (arguments, environment) = (pointers(self.arguments), pointers(self.environment));
+        let failure = AtomicI32::new(0);
+        let in_child = Box::new(|| {
+            let error = self.prepare().err().unwrap_or_else(|| {
+                // SAFETY: both lists end in a null, and point at strings that outlive the call.
+                unsafe { libc::execve(self.path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+                Errno::last()
+            });
+            failure.store(error as i32, Ordering::Relaxed);
+            127
+        });
+        let mut stack = [0; 32 << 10];
+        // SAFETY: this thread is suspended until the child has gone on or ended. The child makes only
+        // system calls, within its stack, and has no signal handler that could run.
+        let child = unsafe {
+            clone(in_child, &mut stack, CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK, Some(libc::SIGCHLD))
+        }?;
+        match failure.into_inner() {
+            0 => Ok(child),
+            errno => {
+                let _ = waitpid(child, None);
+                Err(io::Error::from_raw_os_error(errno))
+            }
+        }
+    }
+
+    fn prepare(&self) -> Result<(), Errno> {
+        let ignored = [
+            (libc::SIGCHLD, self.inherited.child_ignored),
+            (libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed)),
+        ];
+        // SAFETY: these calls take plain numbers, install no handler, and change only the child.
         unsafe {
             Errno::result(libc::setpgid(0, 0))?;
-            for end in ends {
+            for end in self.tripwire.iter().map(AsRawFd::as_raw_fd) {
                 Errno::result(libc::fcntl(end, libc::F_SETOWN, -libc::getpid()))?;
                 Errno::result(libc::fcntl(end, F_SETSIG, libc::SIGKILL))?;
                 Errno::result(libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC))?;
+            }
+            if self.foreground {
+                libc::tcsetpgrp(0, libc::getpid());
+            }
+            for (stream, replacement) in (0..).zip(self.streams) {
+                replacement.map(|fd| Errno::result(libc::dup2(fd.as_raw_fd(), stream))).transpose()?;
             }
             for (signal, was_ignored) in ignored {
                 libc::signal(signal, if was_ignored { libc::SIG_IGN } else { libc::SIG_DFL });
             }
         }
-        Ok(inherited.mask.thread_set_mask()?)
-    };
-    // SAFETY: the closure makes only async-signal-safe calls, and does not allocate.
-    unsafe { command.pre_exec(in_child) };
+        self.inherited.mask.thread_set_mask()
+    }
 }

@@ -1,15 +1,33 @@
-//! Lends the controlling terminal to the job, only when the job asks and only if it is ours.
+//! Lends the controlling terminal to the job, if it is ours to lend.
 
 use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
 
-use libc::{SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use libc::{SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU};
+use nix::sys::stat::fstat;
+use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 
 use super::sys;
 
 pub struct Terminal(File);
 
+/// What to do for a suspended job.
+pub enum Remedy {
+    Continue,
+    /// It wants a terminal that no shell is left to give us.
+    HangUp,
+}
+
 impl Terminal {
+    /// Whether we were typed at a prompt, outside a pipeline, so that the job may have the terminal
+    /// from the start. Otherwise others may need it, and the job gets it only when it asks.
+    pub fn is_ours_alone() -> bool {
+        let is_pipe = |fd| fstat(fd).is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFIFO);
+        tcgetpgrp(io::stdin()) == Ok(getpid())
+            && ![io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(is_pipe)
+    }
+
     /// Standard input may be redirected, so it is not asked. Under cron there is no terminal.
     pub fn open() -> Option<Self> {
         File::open("/dev/tty").ok().map(Self)
@@ -24,23 +42,23 @@ impl Terminal {
         self.is_with(group) && tcsetpgrp(&self.0, getpgrp()).is_ok()
     }
 
-    /// Gives the job the terminal that it wants, or is suspended with it. Returns whether the job
-    /// should now go on. The guard sees to it that it does not go on past its deadline.
-    pub fn follow(&self, group: Pid, signal: i32) -> bool {
-        match signal {
-            SIGTTIN | SIGTTOU if self.is_with(getpgrp()) => tcsetpgrp(&self.0, group).is_ok(),
-            SIGTTIN | SIGTTOU | SIGTSTP => {
-                // A calling script did not get the Ctrl-Z, and its shell waits for it too.
-                if self.take_back(group) {
-                    sys::kill(0, signal);
-                }
-                sys::suffer(signal);
-                // The CONT that woke us is forwarded. In an orphaned group there was none, and a
-                // job that wants a terminal we do not have would only stop again.
-                signal == SIGTSTP || self.is_with(getpgrp())
-            }
-            _ => false,
+    /// Gives a suspended job the terminal that it wants, or is suspended with it. The guard sees
+    /// to it that the job does not go on past its deadline.
+    pub fn follow(&self, group: Pid, signal: i32) -> Option<Remedy> {
+        let wants_terminal = matches!(signal, SIGTTIN | SIGTTOU);
+        if wants_terminal && self.is_with(getpgrp()) {
+            return tcsetpgrp(&self.0, group).ok().map(|()| Remedy::Continue);
         }
+        let had_terminal = self.take_back(group);
+        let signal = if had_terminal && signal == SIGSTOP { SIGTSTP } else { signal };
+        if signal == SIGSTOP {
+            return None;
+        }
+        if wants_terminal || had_terminal {
+            // Unwrapped, a calling script would have been suspended too, and its shell waits for that.
+            sys::kill(0, signal);
+        }
+        Some(if sys::suffer(signal) || !wants_terminal { Remedy::Continue } else { Remedy::HangUp })
     }
 
     /// A neighbour in our pipeline, such as a pager, was suspended for want of the terminal.

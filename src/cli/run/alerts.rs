@@ -85,6 +85,7 @@ pub async fn run_hook(
         program,
         environment,
         streams: Streams::Aside,
+        is_last: false,
         deadline: None,
         timeout: Some(HOOK_TIMEOUT),
         kill_after: HOOK_KILL_AFTER,

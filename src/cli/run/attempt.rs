@@ -25,13 +25,7 @@ pub struct Finished {
 
 impl Finished {
     pub fn unstarted(status: Status) -> Self {
-        let report = Report {
-            outcome: Outcome::Failed,
-            exit_code: Some(status.code()),
-            duration: Duration::ZERO,
-            output: None,
-        };
-        Self { status, report }
+        Self { status, report: Report::new(Outcome::Failed, status.code(), Duration::ZERO) }
     }
 }
 
@@ -92,6 +86,13 @@ impl<'a> Attempts<'a> {
             if let Some(held) = &mut held {
                 held.next_attempt(&finished.report).await;
             }
+            if let Some(signal) = self.runner.supervisor.interruption() {
+                return Ok(self.conclude(
+                    Ending { status: Some(Status::Signal(signal)), cause: None },
+                    Duration::ZERO,
+                    None,
+                ));
+            }
             self.number += 1;
             delay = delay.saturating_mul(2).min(LONGEST_RETRY_DELAY.max(delay));
             finished = self
@@ -126,6 +127,7 @@ impl<'a> Attempts<'a> {
             } else {
                 Streams::Inherited
             },
+            is_last: options.recovery.retries == 0 && options.sharing.shards.is_empty(),
             deadline: held.as_ref().filter(|_| self.ends_on_loss()).map(|held| held.deadline()),
             timeout: options.lease.timeout,
             kill_after: options.lease.kill_after,
@@ -228,7 +230,11 @@ impl<'a> Attempts<'a> {
         // A run that was asked to stop is not failed over, even if it then lost its lease too.
         let outcome =
             if outcome == Outcome::Lost && upsets.stopped_by.is_some() { Outcome::Stopped } else { outcome };
-        Finished { status, report: Report { outcome, exit_code: Some(status.code()), duration, output } }
+        let interrupted = self.runner.supervisor.interruption().is_some();
+        Finished {
+            status,
+            report: Report { output, interrupted, ..Report::new(outcome, status.code(), duration) },
+        }
     }
 
     /// Variables that do not apply are removed, so that none leaks in from an outer run.

@@ -26,6 +26,7 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::Overtaken => "another host ran it during its head start".into(),
         Skip::Paused(paused) => pause(paused),
+        Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
     }
 }

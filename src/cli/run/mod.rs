@@ -25,7 +25,7 @@ use super::{Subcommand, block_on, parse};
 use crate::cron::launch::Caller;
 use crate::job::{Status, Supervisor};
 use crate::lock::{Key, Lock, Preview};
-use crate::text::{printable, span};
+use crate::text::printable;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "run",
@@ -85,10 +85,6 @@ impl Invocation {
         let plan = Plan::new(&settings, caller, &backend.node, task.name())?;
         Ok(Self { key, task, options: settings.options, backend, caller, ping, plan })
     }
-
-    fn lateness(&self) -> Option<String> {
-        self.plan.too_late.map(|age| format!("the firing is {} old, which is over --max-late", span(age)))
-    }
 }
 
 fn log_for(options: &Options, key: &Key, caller: Caller) -> Log {
@@ -119,14 +115,10 @@ async fn dry_run(invocation: Invocation) -> Result<Status> {
     let mut link = backend.link(key);
     let preview = Lock::new(plan.request.clone()).preview(&mut link).await;
     link.close().await;
-    let verdict = match (
-        invocation.lateness(),
-        preview.map_err(|failure| runner::error(backend, &plan.request, failure))?,
-    ) {
-        (Some(lateness), _) => format!("it would skip: {lateness}"),
-        (None, Preview::Run) => "it would run".into(),
-        (None, Preview::Wait(skip)) => format!("it would wait: {}", explain::skip(&skip)),
-        (None, Preview::Skip(skip)) => format!("it would skip: {}", explain::skip(&skip)),
+    let verdict = match preview.map_err(|failure| runner::error(backend, &plan.request, failure))? {
+        Preview::Run => "it would run".into(),
+        Preview::Wait(skip) => format!("it would wait: {}", explain::skip(&skip)),
+        Preview::Skip(skip) => format!("it would skip: {}", explain::skip(&skip)),
     };
     show("now", &verdict);
     Ok(Exit::Success.into())

@@ -100,7 +100,7 @@ pub struct ClaimOptions {
     pub tz: Option<TimeZone>,
 
     /// Skip a firing that is older than this
-    #[arg(long, value_name = "DURATION", value_parser = parse_span, hide_short_help = true, conflicts_with_all = ["id", "lock_only", "slots", "shared"])]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true, conflicts_with_all = ["id", "lock_only", "slots", "shared"])]
     pub max_late: Option<Duration>,
 
     /// Run until it has succeeded once for this text

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::options::{ClaimOptions, MAX_SHARDS, OnUnavailable, Options};
 use crate::cli::exit::{Exit, OrExit, Result};
 use crate::cli::settings::{Settings, Source};
-use crate::clock::{between, later};
+use crate::clock::{Moment, between, later};
 use crate::cron::launch::Caller;
 use crate::cron::schedule::{Schedule, host_zone};
 use crate::lock::{Breaker, Claiming, Mode, Occasion, Process, Request, Routing, Shards, Wait, Who, digest};
@@ -29,8 +29,6 @@ pub struct Plan {
     pub shard_names: Vec<String>,
     /// How long until the firing, if it is just ahead.
     pub early_by: Duration,
-    /// The firing's age, if that is over `--max-late`.
-    pub too_late: Option<Duration>,
 }
 
 impl Plan {
@@ -62,6 +60,9 @@ impl Plan {
             claim: claiming,
             ttl: lease.ttl,
             wait: sharing.wait.unwrap_or(if sharing.replace { Wait::Forever } else { Wait::No }),
+            start_by: firing
+                .zip(claim.max_late)
+                .map(|(firing, most)| Moment::now() + between(now, later(firing, most))),
             replace: sharing.replace,
             failover: recovery.failover,
             hold: lease.hold.unwrap_or_default(),
@@ -82,9 +83,6 @@ impl Plan {
             early_by: firing
                 .filter(|_| claim.schedule.is_some())
                 .map_or(Duration::ZERO, |firing| between(now, firing)),
-            too_late: firing
-                .map(|firing| between(firing, now))
-                .filter(|age| claim.max_late.is_some_and(|most| *age > most)),
         })
     }
 }

@@ -16,7 +16,7 @@ use crate::cli::backend::Backend;
 use crate::cli::exit::{Error, Exit};
 use crate::cli::log::{Level, Log};
 use crate::job::{Program, Status, Supervisor};
-use crate::lock::{Acquired, Failure, Held, Link, Lock, Outcome, Report, Request, Run, Skip};
+use crate::lock::{Acquired, Failure, Held, Link, Lock, Outcome, Refusal, Report, Request, Run, Skip};
 use crate::store::Fault;
 use crate::text::span;
 
@@ -65,9 +65,6 @@ impl<'a> Runner<'a> {
 
     pub async fn run(&self) -> Status {
         let Invocation { options, plan, backend, key, .. } = self.invocation;
-        if let Some(lateness) = self.invocation.lateness() {
-            return self.skipped(self.log, lateness);
-        }
         if !plan.early_by.is_zero() {
             let _ = timeout(plan.early_by, self.supervisor.interrupted()).await;
         }
@@ -77,6 +74,7 @@ impl<'a> Runner<'a> {
             link.close().await;
         };
         join_all((0..options.sharing.parallel.min(plan.request.mode.pieces())).map(worker)).await;
+        self.supervisor.drain_output().await;
         match (self.status.get(), self.skip.take()) {
             (Some(status), _) => status,
             (None, skip) => self.report_skip(skip.unwrap_or((Uuid::nil(), Skip::NoShardLeft))),
@@ -212,7 +210,7 @@ impl<'a> Runner<'a> {
             let mut environment = attempts.environment();
             environment.extend([
                 ("CRONLOCK_OUTCOME", Some(report.outcome.to_string())),
-                ("CRONLOCK_EXIT_CODE", report.exit_code.map(|code| code.to_string())),
+                ("CRONLOCK_EXIT_CODE", Some(report.exit_code.to_string())),
                 ("CRONLOCK_DURATION", Some(format!("{:.3}", report.duration.as_secs_f64()))),
                 ("CRONLOCK_HOLDER", Some(self.invocation.backend.node.clone())),
             ]);
@@ -242,22 +240,22 @@ impl<'a> Runner<'a> {
         let (log, ours) = (&self.log.of_run(run_id), &self.lock.request.who.program);
         match &skip {
             Skip::Claimed { occasion, node, programs, .. } if !programs.contains(ours) => {
-                let theirs = programs.join(", ");
-                let remedy = "give each job a key of its own";
-                log.say(Level::Error, "skipped", format!("skipped {ours}: {occasion} was claimed by {node} for a different program, {theirs}; {remedy}"));
-                Status::Code(self.invocation.options.reporting.skip_code)
+                let clash = format!(
+                    "{occasion} was claimed by {node} for a different program, {}",
+                    programs.join(", ")
+                );
+                log.say(
+                    Level::Error,
+                    "skipped",
+                    format!("skipped {ours}: {clash}; give each job a key of its own"),
+                );
             }
-            _ => self.skipped(log, explain::skip(&skip)),
+            // Under cron any byte is a mail.
+            _ if self.invocation.caller.is_cron() => {
+                log.say(Level::Info, "skipped", format!("skipped: {}", explain::skip(&skip)))
+            }
+            _ => log.say(Level::Notice, "skipped", format!("skipped: {}", explain::skip(&skip))),
         }
-    }
-
-    /// Under cron any byte is a mail, so a skip says nothing there.
-    fn skipped(&self, log: &Log, why: String) -> Status {
-        log.say(
-            if self.invocation.caller.is_cron() { Level::Info } else { Level::Notice },
-            "skipped",
-            format!("skipped: {why}"),
-        );
         Status::Code(self.invocation.options.reporting.skip_code)
     }
 }
@@ -265,7 +263,10 @@ impl<'a> Runner<'a> {
 pub fn error(backend: &Backend, request: &Request, failure: Failure) -> Error {
     match failure {
         Failure::Store(fault) => backend.error(&fault),
-        Failure::Disagreement { node, mode } => Exit::Config.because(format!(
+        Failure::Refused(Refusal::Nested(wanted)) => Exit::Usage.because(format!(
+            "the run that started this one holds the key, but not with {wanted}; use another key"
+        )),
+        Failure::Refused(Refusal::Disagreement { node, mode }) => Exit::Config.because(format!(
             "{node} uses this key with {mode}, and this host with {}; use the same on every host",
             request.mode
         )),

@@ -1,9 +1,8 @@
 //! What the user asked to run, and the names that come from it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use super::options::RunArgs;
 use crate::cli::exit::{Error, Exit, OrExit, Result};
@@ -59,9 +58,13 @@ impl Task {
                 first.filter(is_plain).filter(|word| !needs_a_shell(word)).unwrap_or(b"sh")
             }
         };
-        let name = Path::new(OsStr::from_bytes(path)).file_name().unwrap_or_default().to_string_lossy();
-        // Some callers pass a whole command line as one word.
-        name.chars().take_while(|c| !c.is_whitespace() && !c.is_control()).take(LONGEST_NAME).collect()
+        // Some callers pass a whole command line as one word, and it may hold a password.
+        let path = String::from_utf8_lossy(path);
+        let word = path
+            .split(|c: char| c.is_whitespace() || c.is_control() || ":=".contains(c))
+            .next()
+            .unwrap_or_default();
+        word.rsplit('/').next().unwrap_or_default().chars().take(LONGEST_NAME).collect()
     }
 
     /// The key when none is given. Fleets depend on it staying the same in every release.

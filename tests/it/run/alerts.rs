@@ -111,3 +111,19 @@ fn under_cron_errors_also_go_to_syslog() {
     let message = String::from_utf8_lossy(&buffer[..length]);
     assert!(message.starts_with("<75>cronlock[") && message.contains("k: absent%n: not found"), "{message}");
 }
+
+#[test]
+fn with_capture_a_stalled_reader_keeps_no_lock_and_a_daemon_lives_on() {
+    let site = Site::local();
+    let stalled = site.spawn(
+        site.program("sh")
+            .args(["-c", "cronlock run --key k --capture --timeout 1 -c 'echo up > log; yes' | sleep 100"]),
+    );
+    site.wait_for_log("up");
+    site.call("run --key k --wait -- true").ok();
+    drop(stalled);
+
+    let daemon = "(until [ -e go ] || [ ! -e log ]; do sleep 0.05; done; echo late) &";
+    site.shell(&format!("cronlock run --capture -c '{daemon}' > log; touch go")).ok();
+    site.wait_for_log("late");
+}

@@ -140,3 +140,22 @@ fn arguments_are_not_stored() {
     assert!(!["locks.db", "locks.db-wal"].iter().any(|file| site.read(file).contains("hunter2")));
     assert!(site.read("locks.db-wal").contains("true"));
 }
+
+#[test]
+fn a_host_keeps_its_minute_after_a_lost_run_and_can_replace_its_own_job() {
+    let site = Site::local();
+    std::os::unix::fs::symlink("/bin/sh", site.path("cron")).unwrap();
+    let script = "cronlock run --key k -c 'kill -9 $PPID; sleep 100'
+        cronlock run --key k --ttl 3 -c 'touch up; sleep 100' &
+        until [ -e up ]; do sleep 0.05; done; cronlock run --key k --replace -- echo replaced; wait";
+    site.write("line", script);
+    assert_eq!(site.shell("CI=true ./cron -c 'sh line; exit $?'").exits(0).stdout, "replaced\n");
+    assert!(site.runs().iter().all(|run| run.occasion.is_some()));
+}
+
+#[test]
+fn max_late_also_ends_a_wait() {
+    let site = Site::local();
+    let _holder = site.start_worker("a", "");
+    site.call("run --key k --schedule '* * * * * *' --max-late 2s --wait -- true").says(75, "--max-late");
+}

@@ -225,3 +225,20 @@ fn a_daemon_left_behind_lives_on_and_holds_nothing() {
     site.write("go", "");
     assert_eq!(wait_for("the daemon's call", || site.read("code").trim().parse::<i32>().ok()), 75);
 }
+
+#[test]
+fn a_nested_run_gets_no_more_than_its_ancestor_has() {
+    let site = Site::local();
+    let nest = |outer: &str, inner: &str| {
+        site.call(&format!(
+            "run --key k {outer} -- cronlock run --key k {inner} -c 'echo ran $CRONLOCK_SHARD'"
+        ))
+    };
+    assert_eq!(nest("", "--shared").ok(), "ran\n");
+    assert_eq!(nest("--shards 2", "--shards 2 --parallel 2").ok(), "ran 0\nran 1\n");
+    for (outer, inner, lacking) in
+        [("--shared", "", "an exclusive lock"), ("", "--shards 4", "--shards 4"), ("", "--id x", "id x")]
+    {
+        assert_eq!(nest(outer, inner).says(64, lacking).stdout, "");
+    }
+}

@@ -130,6 +130,9 @@ fn a_command_that_cannot_start_leaves_the_firing_to_others() {
     run("no-such-program").says(127, "not found");
     run("./plain").says(126, "execute permission");
     run("/tmp").says(126, "cannot execute");
+    site.write("alien", b"\x7fELF\0\0\0\0");
+    site.shell("chmod +x alien").ok();
+    run("./alien").says(126, "cannot execute");
     run("./broken").says(127, "#! line");
     assert_eq!(run("./bare x").ok(), "ran x\n");
     assert_eq!(site.runs().len(), 1);
@@ -179,4 +182,40 @@ fn as_pid_1_it_takes_signals_and_leaves_no_zombies() {
     site.wait_for_log("up");
     site.shell(&format!("kill $(ps -o pid= --ppid {})", container.pid())).ok();
     assert_eq!(container.wait().status.code(), Some(143));
+}
+
+#[test]
+fn a_timeout_kills_a_process_that_keeps_changing_its_id() {
+    let site = Site::local();
+    let hopper = "perl -e '$SIG{TERM} = q(IGNORE); for (1..20000) { fork and exit; select undef, undef, undef, 0.002 }'";
+    let text = format!("exec 9>> mutex; flock 9; {hopper}; sleep 100");
+    site.spawn(site.command("run --timeout 1 --kill-after 200ms -c").arg(text)).wait().exits(124);
+    site.shell("flock -n mutex true").ok();
+}
+
+#[test]
+fn a_nested_job_gets_one_term() {
+    let site = Site::local();
+    site.write(
+        "job",
+        "trap 'echo term >> log' TERM; echo $$ > job.pid; while :; do sleep 0.05; done 2> /dev/null",
+    );
+    let outer =
+        site.spawn(&mut site.command("run --key k --ttl 3 --kill-after 1 -- cronlock run --key k -- sh job"));
+    site.pid("job");
+    site.look(async |link| link.ask_to_stop("operator").await.unwrap());
+    outer.wait().exits(76);
+    assert_eq!(site.log(), ["term"]);
+}
+
+#[test]
+fn a_job_that_reloaded_on_hup_may_still_leave_a_daemon() {
+    let site = Site::local();
+    let text = "trap 'echo hup >> log' HUP; echo up > log; until grep -q hup log; do :; done; sleep 1; sleep 100 & echo $! > daemon.pid";
+    let holder = site.spawn(site.command("run --kill-after 100ms -c").arg(text));
+    site.wait_for_log("up");
+    holder.signal(Signal::SIGHUP);
+    holder.wait().exits(0);
+    assert!(is_alive(site.pid("daemon")));
+    site.shell("kill $(cat daemon.pid)").ok();
 }

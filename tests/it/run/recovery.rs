@@ -109,3 +109,28 @@ fn retries_keep_the_lock_and_end_at_a_signal() {
     site.call("run --key k --retries 1 --retry-delay 0 -c 'echo last >> log; exit 9'").exits(9);
     assert_eq!(site.log(), ["tried", "killed", "last", "last"]);
 }
+
+#[test]
+fn a_standby_steps_in_for_a_shutdown_but_not_for_a_failure_or_a_stop() {
+    for claim in ["--schedule @yearly", "--id x"] {
+        for (fate, code) in [("shutdown", 0), ("failure", 75), ("stop, then death", 75)] {
+            let site = Site::local();
+            let holder = site.start(
+                "a",
+                super::lease::ignoring_term(&mut site.worker("a", &format!("{claim} --ttl 3")))
+                    .env("IGNORE", if fate == "shutdown" { "" } else { "TERM" }),
+            );
+            let standby = site.spawn(&mut site.command(&format!("run --key k {claim} --failover -- sh")));
+            site.call("run --key k --wait=1 -- true").exits(75);
+            match fate {
+                "shutdown" => holder.signal(Signal::SIGTERM),
+                "failure" => drop(site.shell(&format!("kill -9 $(ps -o ppid= {0}) {0}", site.pid("a"))).ok()),
+                _ => {
+                    site.look(async |link| link.ask_to_stop("operator").await.unwrap());
+                    holder.signal(Signal::SIGKILL);
+                }
+            }
+            assert_eq!(standby.wait().code(), code, "{claim}, {fate}");
+        }
+    }
+}

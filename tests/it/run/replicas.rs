@@ -5,6 +5,7 @@ use cronlock::lock::Outcome;
 use crate::servers::redis::{Redis, Sentinel};
 use crate::servers::{etcd, postgres, zookeeper};
 use crate::support::cli::{Running, Site, is_alive};
+use crate::support::relay::Condition;
 use crate::support::wait_until;
 
 fn redises<const N: usize>() -> ([Redis; N], Site) {
@@ -210,4 +211,37 @@ fn a_password_comes_from_a_file_and_is_never_shown() {
         .call("run --password-file wrong --connect-timeout 1h --on-unavailable run -- true")
         .says(69, "password");
     assert!(!refused.stderr.contains("hunter"));
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_store_that_missed_a_release_does_not_bring_the_run_back() {
+    let backend = crate::servers::redis::single();
+    let (relay, urls) = backend.relayed();
+    let site = Site::at(&urls);
+    let both = format!("--fallback sqlite://{}", site.path("locks.db").display());
+    let holder = site.start_worker("a", &format!("{both} --id x"));
+    relay.set(Condition::Refusing);
+    site.end_worker("a");
+    holder.wait().ok();
+    site.call(&format!("run --key k {both} -- true")).ok();
+    relay.set(Condition::Clear);
+    site.call(&format!("run --key k {both} --id x -- sh")).says(75, "already run");
+    site.call(&format!("run --key k {both} -- true")).ok();
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_hung_replica_gives_69_with_nothing_left_or_a_degraded_run() {
+    let master = Redis::start(&[]);
+    let replica = master.replica(&[]);
+    master.wait_for_replicas(1);
+    master.wait_until_settled();
+    let site = Site::at(&[master.url()]);
+    replica.freeze();
+    site.call("run --key k --id x --connect-timeout 600ms -- true").exits(69);
+    site.call(&format!("run --key other --fallback sqlite://{} -- true", site.path("locks.db").display()))
+        .ok();
+    replica.thaw();
+    assert_eq!(site.call("run --key k --id x -- printenv CRONLOCK_ATTEMPT").ok(), "1\n");
 }

@@ -67,6 +67,9 @@ fn no_message_shows_a_password() {
             assert!([64, 78].contains(&output.code()) && !output.stderr.contains("hunter2"), "{output:?}");
         }
     }
+    for line in ["run PGPASSWORD=hunter2 psql", "run -- 'psql postgres://me:hunter2@db'"] {
+        assert!(!site.call(line).stderr.contains("hunter2"));
+    }
     assert!(!site.call("run redis://:hunter2@127.0.0.1 -- true").exits(64).stderr.contains("hunter2"));
 }
 

@@ -119,3 +119,39 @@ fn a_neighbour_in_the_pipeline_keeps_the_terminal() {
         .press("cronlock run -c 'echo text; until [ -e end ]; do sleep 0.05; done' | sh pager\n", "saw text");
     console.press("q\n", "typed q");
 }
+
+#[test]
+fn the_terminal_reaches_a_job_behind_timeout_or_a_nested_run_or_in_the_background() {
+    let site = Site::local();
+    site.write("job", "echo ready; read a; echo got $a");
+    site.write("nested", "cronlock run -- sh -c 'cronlock run -- sh job; :'; :");
+    let mut console = Console::open(&site);
+    for line in ["cronlock run -- timeout 100 sh job", "sh nested"] {
+        console.press(&format!("{line}\n"), "ready");
+        console.press("one\n", "got one\r\nprompt>");
+    }
+    console.press("sh nested &\n", "ready");
+    console.press("until jobs > list; grep Stopped list; do sleep 0.05; done\n", "tty input");
+    console.press("fg\ntwo\n", "got two");
+}
+
+#[test]
+fn a_job_that_can_never_have_the_terminal_is_hung_up_on() {
+    let site = Site::local();
+    site.write("job", "echo up > log; until [ -e go ]; do sleep 0.05; done; cat /dev/tty");
+    let mut console = Console::open(&site);
+    console.press("(cronlock run --key k -- sh job &); echo left $?\n", "left 0");
+    site.wait_for_log("up");
+    site.write("go", "");
+    site.call("run --key k --wait -- true").ok();
+}
+
+#[test]
+fn ctrl_c_that_kills_a_shard_with_the_terminal_ends_the_run() {
+    let site = Site::local();
+    site.write("job", "echo $CRONLOCK_SHARD >> log; read a; echo got $a; exec sleep 100");
+    let mut console = Console::open(&site);
+    console.press("cronlock run --shards 3 -- sh job\none\n", "got one");
+    console.press("\x03", "prompt>");
+    assert_eq!(site.log(), ["0"]);
+}

@@ -81,13 +81,7 @@ async fn lock(link: &mut Link, node: &str, ttl: Duration) -> Result<[Check; 2]> 
         _ => return Err(Fault::refused("it did not grant a key that nobody else uses")),
     };
     let (to_acquire, granted, began) = (latency(began), held.deadline().ttl, Instant::now());
-    held.release(&Report {
-        outcome: Outcome::Succeeded,
-        exit_code: Some(0),
-        duration: Duration::ZERO,
-        output: None,
-    })
-    .await?;
+    held.release(&Report::new(Outcome::Succeeded, 0, Duration::ZERO)).await?;
     let timing = Check::new("lock", format!("acquired in {to_acquire}, released in {}", latency(began)));
     Ok([timing, granted_ttl(ttl, granted)])
 }
