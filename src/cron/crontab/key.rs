@@ -3,16 +3,20 @@
 use std::collections::{HashMap, HashSet};
 
 use super::shell::{Command, Script, is_plain};
-use super::{Job, base_name};
+use super::{Job, base_name, is_among};
 use crate::lock::digest;
 
 const DIGITS: usize = 8;
 const LONGEST_NAME: usize = 40;
 /// Commands that only prepare for the job.
-const PREAMBLES: &str = "cd . source export set sleep umask ulimit for";
+const PREAMBLES: &[&str] = &["cd", ".", "source", "export", "set", "sleep", "umask", "ulimit", "for"];
 /// Programs that start the job's own.
-const LAUNCHERS: &str = "bash bundle chronic chrt dash env exec flock ionice nice node nohup perl php python python3 \
-    ruby runuser setsid sh su sudo time timeout zsh";
+#[rustfmt::skip]
+const LAUNCHERS: &[&str] = &[
+    "bash", "bundle", "chronic", "chrt", "dash", "env", "exec", "flock", "ionice", "nice", "node", "nohup",
+    "perl", "php", "python", "python3", "ruby", "runuser", "setsid", "sh", "su", "sudo", "time", "timeout",
+    "zsh",
+];
 
 /// Hands out each key once.
 #[derive(Default)]
@@ -79,7 +83,6 @@ fn push_without_release(identity: &mut Vec<u8>, word: &[u8]) {
 
 /// Only a program or a script gives its name. Other arguments may be secrets.
 fn name(script: &Script, may_descend: bool) -> Option<String> {
-    let is_among = |names: &str, name: &[u8]| names.split(' ').any(|known| known.as_bytes() == name);
     let of_command = |command: &Command| {
         let mut words =
             command.argv().iter().filter(|word| word.assignment().is_none()).map(|word| &word.value[..]);

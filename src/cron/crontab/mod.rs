@@ -180,8 +180,8 @@ impl<'a> Job<'a> {
 /// A command as the shell gets it from cron, and the way back to the bytes in the file.
 pub struct Handover {
     pub script: Script,
-    /// For each byte that the shell gets, and for the end, its place in the command.
-    places: Vec<usize>,
+    /// The places in the script of the bytes that cron took a backslash from.
+    unescaped: Vec<usize>,
     /// cron kept the rest of the line from the shell.
     pub is_cut: bool,
 }
@@ -189,23 +189,26 @@ pub struct Handover {
 impl Handover {
     /// An error says why the shell cannot read it.
     pub fn new(command: &[u8], cron: Cron) -> Result<Self, &'static str> {
-        let (mut text, mut places) =
-            (Vec::with_capacity(command.len()), Vec::with_capacity(command.len() + 1));
-        let mut place = 0;
-        while let Some(rest @ [byte, ..]) = command.get(place..) {
-            let (kept, length) = match (rest, cron) {
-                ([b'%', ..], Cron::Debian | Cron::Cronie) | ([b'#', ..], Cron::Busybox) => break,
-                ([b'\\', b'%', ..], Cron::Debian | Cron::Cronie) => (&b"%"[..], 2),
-                ([b'\\', b'\\', ..], Cron::Debian) => (&b"\\"[..], 2),
-                ([b'\\', b'\\', ..], Cron::Cronie) => (&b"\\\\"[..], 2),
-                _ => (std::slice::from_ref(byte), 1),
+        let (mut text, mut unescaped, mut rest) = (Vec::with_capacity(command.len()), Vec::new(), command);
+        loop {
+            let plain = rest.iter().position(|byte| b"%#\\".contains(byte)).unwrap_or(rest.len());
+            let (kept, dropped) = match (&rest[plain..], cron) {
+                ([b'%', ..], Cron::Debian | Cron::Cronie) | ([b'#', ..], Cron::Busybox) | ([], _) => (0, 0),
+                ([b'\\', b'%', ..], Cron::Debian | Cron::Cronie) | ([b'\\', b'\\', ..], Cron::Debian) => {
+                    (1, 1)
+                }
+                ([b'\\', b'\\', ..], Cron::Cronie) => (2, 0),
+                _ => (1, 0),
             };
-            text.extend(kept);
-            places.extend(place..place + kept.len());
-            place += length;
+            text.extend_from_slice(&rest[..plain]);
+            unescaped.extend((dropped > 0).then_some(text.len()));
+            text.extend_from_slice(&rest[plain + dropped..][..kept]);
+            rest = &rest[plain + dropped + kept..];
+            if kept == 0 {
+                break;
+            }
         }
-        places.push(place);
-        let is_cut = place < command.len();
+        let is_cut = !rest.is_empty();
         let script = Script::parse(text).ok_or(match cron {
             Cron::Busybox if is_cut => {
                 "busybox cuts the command at its first #, inside quotes; move it to a script"
@@ -213,12 +216,13 @@ impl Handover {
             _ if is_cut => "cron cuts the command at its first %, inside quotes or $( ); write \\% for it",
             _ => "a quote or $( is not closed, or the line ends in a backslash; correct the command",
         })?;
-        Ok(Self { script, places, is_cut })
+        Ok(Self { script, unescaped, is_cut })
     }
 
     /// Where a part of the script stands in the command.
     pub fn source(&self, part: Range<usize>) -> Range<usize> {
-        self.places[part.start]..self.places[part.end]
+        let source = |place| place + self.unescaped.partition_point(|unescaped| *unescaped < place);
+        source(part.start)..source(part.end)
     }
 }
 
@@ -275,7 +279,12 @@ fn first_field(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub fn contains(text: &[u8], part: &[u8]) -> bool {
-    part.is_empty() || text.windows(part.len()).any(|window| window == part)
+    // Comparing one byte first saves a call at nearly every place.
+    part.is_empty() || text.windows(part.len()).any(|window| window[0] == part[0] && window == part)
+}
+
+fn is_among(names: &[&str], name: &[u8]) -> bool {
+    names.iter().any(|known| known.as_bytes() == name)
 }
 
 pub fn base_name(path: &[u8]) -> &[u8] {

@@ -151,7 +151,10 @@ impl Word {
                     let length = substitution_length(rest)?;
                     (0..length, length)
                 }
-                _ => (0..1, 1),
+                [_, more @ ..] => {
+                    let length = 1 + more.iter().take_while(|byte| is_plain_byte(byte)).count();
+                    (0..length, length)
+                }
             };
             word.value.extend_from_slice(&rest[kept]);
             at += length;
@@ -200,8 +203,8 @@ fn after_blanks(text: &[u8], at: usize) -> usize {
 }
 
 fn opening(text: &[u8], signs: &[&'static str]) -> Option<&'static str> {
-    let could_be_one = text.first().is_some_and(|byte| b"&|;()<>".contains(byte));
-    signs.iter().copied().find(|sign| could_be_one && text.starts_with(sign.as_bytes()))
+    text.first().filter(|byte| matches!(byte, b'&' | b'|' | b';' | b'(' | b')' | b'<' | b'>'))?;
+    signs.iter().copied().find(|sign| text.starts_with(sign.as_bytes()))
 }
 
 /// In single quotes. It adds no `%` and no pair of backslashes, so cron's own escapes keep their meaning.
@@ -223,5 +226,9 @@ pub fn unquote(quoted: &[u8]) -> Option<Vec<u8>> {
 
 /// Whether the shell and every cron take it as it stands.
 pub fn is_plain(word: &[u8]) -> bool {
-    !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte))
+    !word.is_empty() && word.iter().all(is_plain_byte)
+}
+
+fn is_plain_byte(byte: &u8) -> bool {
+    matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'.' | b'_' | b'-' | b'+')
 }

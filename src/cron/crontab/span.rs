@@ -2,11 +2,17 @@
 
 use std::ops::Range;
 
+use super::is_among;
 use super::shell::{Command, Item, Script};
 
 /// What a shell runs by itself. Where there is a program of the same name, it behaves otherwise.
-const BUILT_IN: &str = ". : [ [[ alias builtin case cd command declare echo eval exec exit export for function \
-    hash kill let printf pushd pwd read readonly select set shopt source test time trap type ulimit umask unset wait";
+#[rustfmt::skip]
+const BUILT_IN: &[&str] = &[
+    ".", ":", "[", "[[", "alias", "builtin", "case", "cd", "command", "declare", "echo", "eval", "exec",
+    "exit", "export", "for", "function", "hash", "kill", "let", "printf", "pushd", "pwd", "read",
+    "readonly", "select", "set", "shopt", "source", "test", "time", "trap", "type", "ulimit", "umask",
+    "unset", "wait",
+];
 
 pub struct Span<'a> {
     /// The items that go under the lock. There is at least one.
@@ -36,11 +42,9 @@ impl<'a> Span<'a> {
     /// Whether cronlock can start it without a shell, and nothing happens before the lock is taken.
     pub fn is_one_program(&self) -> bool {
         let [Item::Command(Command { words, redirections, .. })] = self.items else { return false };
-        let is_program = words.first().is_some_and(|first| {
-            !first.value.contains(&b'=')
-                && (first.value.contains(&b'/')
-                    || !BUILT_IN.split(' ').any(|name| name.as_bytes() == first.value))
-        });
+        let is_program = words
+            .first()
+            .is_some_and(|first| !first.value.contains(&b'=') && !is_among(BUILT_IN, &first.value));
         is_program && redirections.is_empty() && !words.iter().any(|word| word.has_substitution)
     }
 }

@@ -6,13 +6,17 @@ use super::call::{Call, outside_the_lock};
 use super::key::{self, Keys};
 use super::shell::{Script, Word, is_plain, quote, unquote};
 use super::span::Span;
-use super::{Cron, Format, Handover, Job, Line, base_name, contains, lines};
+use super::{Cron, Format, Handover, Job, Line, base_name, contains, is_among, lines};
 use crate::cron::schedule::Schedule;
 
 const SHELLS: [&[u8]; 7] = [b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh"];
 /// Programs that look after the host that they run on.
-const HOST_LOCAL: &str = "acme.sh anacron apt-get certbot debian-sa1 dehydrated e2scrub_all fstrim logcheck logrotate \
-    ntpdate run-parts sa1 sa2 sessionclean unattended-upgrade updatedb";
+#[rustfmt::skip]
+const HOST_LOCAL: &[&str] = &[
+    "acme.sh", "anacron", "apt-get", "certbot", "debian-sa1", "dehydrated", "e2scrub_all", "fstrim",
+    "logcheck", "logrotate", "ntpdate", "run-parts", "sa1", "sa2", "sessionclean", "unattended-upgrade",
+    "updatedb",
+];
 
 /// The lines to change. Those that are named are changed even where `all` would pass them over.
 #[derive(Default)]
@@ -89,9 +93,8 @@ impl Rewrite {
 
 pub fn wrap(text: &[u8], format: Format, choice: &Choice, setting: &Setting) -> Rewrite {
     let mut keys = Keys::default();
-    let jobs = lines(text, format)
-        .filter_map(|line| line.job?.ok())
-        .filter(|job| contains(job.command, b"cronlock"));
+    let jobs = contains(text, b"cronlock").then(|| lines(text, format)).into_iter().flatten();
+    let jobs = jobs.filter_map(|line| line.job?.ok());
     for handover in jobs.filter_map(|job| Handover::new(job.command, job.cron).ok()) {
         let calls = handover.script.commands().flat_map(Call::all_in);
         calls.filter_map(|call| call.key).for_each(|key| keys.reserve(key));
@@ -160,10 +163,9 @@ fn refuse_unfit(job: &Job, handover: &Handover, span: &Span, setting: &Setting) 
     })
 }
 
-fn host_local(script: &Script) -> Option<&'static str> {
+fn host_local(script: &Script) -> Option<&str> {
     let words = script.commands().flat_map(|command| command.argv().iter().take(4));
-    let names: Vec<_> = words.map(|word| base_name(&word.value)).collect();
-    HOST_LOCAL.split(' ').find(|name| names.contains(&name.as_bytes()))
+    str::from_utf8(words.map(|word| base_name(&word.value)).find(|name| is_among(HOST_LOCAL, name))?).ok()
 }
 
 /// All that goes before the job, up to `-- `.

@@ -29,6 +29,7 @@ fn each_fault_is_found_on_its_line() {
         ("@daily L -k a -- ship\n@daily L -k b -- cd /w", "tab:2: `run` would exit 64: `cd` is shell syntax"),
         ("@daily L -k a -- ship\n@daily L -k '' -- ship", "tab:2: `run` would exit 64"),
         ("@daily L -k a --ttl 5 -- ship\n@daily L --ttl -k b 5 -- ship", "tab:2: `run` would exit 64"),
+        ("@daily cronlock ship -a", "write `cronlock run -- COMMAND`"),
         ("@daily L --tll 5 -- ship", "--ttl"),
         ("@daily L --tz UTC -- ship", "--tz needs --schedule"),
         ("@daily L -- cronlock run --slots 0 -- ship", "--slots"),
@@ -70,6 +71,7 @@ fn what_is_meant_is_no_finding() {
     let site = Site::local();
     for text in [
         "@daily snap | xz > f",
+        "@daily cronlock status --prometheus > f",
         "@daily cd /w && [ -e f ] && nice L -- ship >> log 2>&1 || true",
         "@daily L -c 'snap | xz > f' >/dev/null &",
         "* * * * * L -k a -- poll\n* * * * * sleep 30; L -k a -- poll",

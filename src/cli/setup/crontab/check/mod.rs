@@ -13,8 +13,9 @@ use super::rehearsal::{Rehearsal, Scene, Verdict};
 use super::source::Crontab;
 use super::{print, tell};
 use crate::cli::exit::{Exit, Result};
+use crate::cli::subcommands;
 use crate::cron::crontab::call::{Call, outside_the_lock};
-use crate::cron::crontab::shell::{Script, Word};
+use crate::cron::crontab::shell::{Command, Script, Word};
 use crate::cron::crontab::{Cron, Handover, Job, Variables, assignment, contains, lines};
 use crate::job::Status;
 use crate::lock::Key;
@@ -130,6 +131,9 @@ impl<'a> Check<'a> {
             Err(cause) => return self.find(cause.into()),
         };
         let calls: Vec<_> = script.commands().flat_map(Call::all_in).collect();
+        if script.commands().any(lacks_subcommand) {
+            self.find("cronlock would exit 64 and run nothing; write `cronlock run -- COMMAND`".into());
+        }
         if calls.is_empty() {
             if contains(&script.text, b"cronlock run ") {
                 self.notes.push((self.number, "not checked: its call of cronlock is inside quotes".into()));
@@ -226,6 +230,13 @@ impl<'a> Check<'a> {
             self.find(text);
         }
     }
+}
+
+/// As a line for the older script of the same name does.
+fn lacks_subcommand(command: &Command) -> bool {
+    let is_known =
+        |word: &Word| is_expanded(word) || subcommands().any(|known| known.name.as_bytes() == word.value);
+    command.program() == b"cronlock" && !command.argv().get(1).is_some_and(is_known)
 }
 
 fn is_expanded(word: &Word) -> bool {
