@@ -182,7 +182,8 @@ fn call_crontab(user: Option<&str>, action: &str, input: Stdio) -> anyhow::Resul
     command.args(user.into_iter().flat_map(|user| ["-u", user])).arg(action).env("LC_ALL", "C").stdin(input);
     let output =
         command.output().map_err(|error| anyhow!("crontab(1): {error}; install cron, or name a file"))?;
-    if !output.status.success() && !(action == "-l" && contains(&output.stderr, b"no crontab for")) {
+    let has_none = action == "-l" && contains(&output.stderr, b"no crontab for");
+    if !output.status.success() && !has_none {
         let words = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         bail!("crontab(1) says: {words}");
     }
