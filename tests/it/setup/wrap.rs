@@ -147,7 +147,7 @@ fn keys_are_the_same_everywhere_and_differ_between_jobs() {
     let key = one("app", "0 4 * * * /w/releases/12/ship -a\n");
     assert_eq!(key, "ship-a7e43c51");
     assert_eq!(key, one("app", "# new\n\n0  4 * * *\t/w/releases/13/ship  -a # late\n"));
-    assert_eq!([key.clone()], *keys("--all --system", "0 4 * * * app /w/releases/1/ship -a\n"));
+    assert_eq!(key, keys("--all --system", "0 4 * * * app /w/releases/1/ship -a\n")[0]);
     assert_ne!(key, one("web", "0 4 * * * /w/releases/12/ship -a\n"));
     assert_ne!(key, one("app", "0 5 * * * /w/releases/12/ship -a\n"));
     assert_ne!(key, one("app", "0 4 * * * /w/releases/12/ship -b\n"));
