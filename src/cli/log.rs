@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::exit::Error;
 use crate::cron::launch::Caller;
 use crate::job::Status;
-use crate::store::url::redact;
+use crate::store::url::without_logins;
 use crate::text::printable;
 
 const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
@@ -87,13 +87,6 @@ impl Log {
             }
         });
     }
-}
-
-/// The last defence, for a URL that was typed where none was expected.
-fn without_logins(message: &str) -> String {
-    let has_login = |word: &str| word.contains("://") && word.contains(['@', '=']);
-    let words = message.split(' ').map(|word| if has_login(word) { redact(word) } else { word.into() });
-    words.collect::<Vec<_>>().join(" ")
 }
 
 fn syslog(text: &str) -> std::io::Result<usize> {

@@ -159,6 +159,13 @@ fn names_only_values_in(rest: &str) -> bool {
     rest.split_once('?').is_none_or(|(_, query)| names_only_values(query))
 }
 
+/// The last defence, for a URL that was typed where none was expected.
+pub fn without_logins(message: &str) -> String {
+    let has_login = |word: &str| word.contains("://") && word.contains(['@', '=']);
+    let words = message.split(' ').map(|word| if has_login(word) { redact(word) } else { word.into() });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,7 +19,7 @@ use crate::cron::crontab::shell::{Command, Script, Word};
 use crate::cron::crontab::{Cron, Handover, Job, Variables, assignment, contains, lines};
 use crate::job::Status;
 use crate::lock::Key;
-use crate::store::url::redact;
+use crate::store::url::without_logins;
 use crate::text::printable;
 
 const MOST_DEBIAN_LINES: usize = 10_000;
@@ -53,15 +53,6 @@ pub fn main(crontab: &Crontab) -> Result<Status> {
     let report: String = check.findings.iter().map(|finding| printable(&located(finding)) + "\n").collect();
     print(report.as_bytes())?;
     Ok(if check.findings.is_empty() { Exit::Success } else { Exit::No }.into())
-}
-
-/// The parser quotes the word that it refuses, which may be a URL.
-fn without_logins(text: &str) -> String {
-    let has_login = |word: &str| word.contains("://") && word.contains(['@', '=']);
-    text.split(' ')
-        .map(|word| if has_login(word) { redact(word) } else { word.into() })
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 struct Check<'a> {

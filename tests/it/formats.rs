@@ -1,1 +1,0 @@
-//! Records as released versions stored them, and input that nobody meant.
