@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::Backend;
 use super::zookeeper::{LOOPBACK, Member};
-use crate::support::process::{folder, free_port, output_of};
+use crate::support::process::{command_at, folder, free_port, output_of};
 use crate::support::{wait_for, wait_until};
 
 pub fn single() -> Backend {
@@ -37,7 +37,7 @@ impl Cluster {
         let (heartbeat, election) = if addresses.len() == 1 { (10, 100) } else { (50, 600) };
         let start = |(index, (ip, peer)): (usize, (&IpAddr, &String))| {
             let address = SocketAddr::new(*ip, free_port());
-            let mut command = Command::new("etcd");
+            let mut command = command_at(*ip, "etcd");
             command.current_dir(folder.path()).args(flags).args([
                 format!("--name=m{index}"),
                 format!("--listen-client-urls={scheme}://{address}"),

@@ -1,7 +1,7 @@
 //! PostgreSQL and pgbouncer.
 
 use std::fs;
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
 
 use super::Backend;
+use super::zookeeper::LOOPBACK;
 use crate::support::pki::Issued;
 use crate::support::process::{Daemon, folder, free_port, output_of};
 use crate::support::wait_until;
@@ -40,13 +41,14 @@ fn url(port: u16) -> String {
 /// A server that keeps its port and its data when it is restarted. Its socket is in `folder`.
 pub struct Postgres {
     pub port: u16,
+    address: IpAddr,
     running: Option<Daemon>,
     pub folder: TempDir,
 }
 
 impl Postgres {
     pub fn new() -> Self {
-        let mut server = Self { port: free_port(), running: None, folder: folder() };
+        let mut server = Self { port: free_port(), address: LOOPBACK, running: None, folder: folder() };
         let options = "-U postgres -E UTF8 --locale=C --no-sync --auth-local=trust --auth-host=scram-sha-256";
         output_of(unprivileged(&program("initdb")).args(options.split(' ')).arg(server.data()));
         server.start();
@@ -57,7 +59,7 @@ impl Postgres {
 
     /// A standby that follows this server asynchronously.
     pub fn replica(&self) -> Self {
-        let mut replica = Self { port: free_port(), running: None, folder: folder() };
+        let mut replica = Self { port: free_port(), address: LOOPBACK, running: None, folder: folder() };
         let options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-D"];
         output_of(self.client("pg_basebackup").args(options).arg(replica.data()));
         replica.start();
@@ -77,7 +79,13 @@ impl Postgres {
     pub fn start(&mut self) {
         let mut command = unprivileged(&program("postgres"));
         command.arg("-D").arg(self.data()).arg("-k").arg(self.folder.path());
-        command.args(["-h", "127.0.0.1", "-p", &self.port.to_string(), "--shared_buffers=16MB"]);
+        command.args([
+            "-h",
+            &self.address.to_string(),
+            "-p",
+            &self.port.to_string(),
+            "--shared_buffers=16MB",
+        ]);
         let ready = || self.pid_file().lines().nth(7).is_some_and(|status| status.trim() == "ready");
         self.running = Some(Daemon::start(&mut command, &self.folder.path().join("log"), ready));
     }
@@ -101,6 +109,14 @@ impl Postgres {
 
     pub fn thaw(&self) {
         self.signal(Signal::SIGCONT);
+    }
+
+    /// Restarts it on another of our addresses, open to that network.
+    pub fn move_to(&mut self, address: IpAddr) {
+        let hba = "local all all trust\nhost all all samenet scram-sha-256\n";
+        fs::write(self.data().join("pg_hba.conf"), hba).unwrap();
+        self.address = address;
+        self.restart();
     }
 
     /// Restarts it with TLS, and with these lines for TCP in pg_hba.conf.

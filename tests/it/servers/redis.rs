@@ -1,15 +1,15 @@
 //! Redis: alone, under Sentinel and as a cluster.
 
 use std::fs;
-use std::net::TcpStream;
-use std::process::Command;
+use std::net::{IpAddr, TcpStream};
 
 use nix::sys::signal::Signal;
 use redis::{Connection, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
 use super::Backend;
-use crate::support::process::{Daemon, folder, free_port};
+use super::zookeeper::LOOPBACK;
+use crate::support::process::{Daemon, command_at, folder, free_port};
 use crate::support::{DEADLINE, wait_until};
 
 pub fn single() -> Backend {
@@ -33,6 +33,7 @@ pub fn cluster() -> Backend {
 
 /// One server without persistence, on a port that stays its own.
 pub struct Redis {
+    pub address: IpAddr,
     pub port: u16,
     daemon: Option<Daemon>,
     folder: TempDir,
@@ -42,15 +43,19 @@ pub struct Redis {
 impl Redis {
     /// Each of `settings` is a line of redis.conf. `run` logs in with a `requirepass` among them.
     pub fn start(settings: &[&str]) -> Self {
+        Self::start_on(LOOPBACK, settings)
+    }
+
+    pub fn start_on(address: IpAddr, settings: &[&str]) -> Self {
         let (port, folder) = (free_port(), folder());
-        let config = format!("bind 127.0.0.1\nport {port}\n{}\n", settings.join("\n"));
-        let mut redis = Self { port, daemon: None, folder, config };
+        let config = format!("bind {address}\nport {port}\n{}\n", settings.join("\n"));
+        let mut redis = Self { address, port, daemon: None, folder, config };
         redis.restart_empty();
         redis
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://{}:{}", self.address, self.port)
     }
 
     pub fn kill(&mut self) {
@@ -68,19 +73,30 @@ impl Redis {
     /// Kills it if it runs, and returns once it accepts connections again.
     pub fn restart_empty(&mut self) {
         self.kill();
-        let (path, port) = (self.folder.path(), self.port);
+        let path = self.folder.path();
         let _ = fs::remove_file(path.join("dump.rdb"));
-        let mut command = Command::new("redis-server");
-        command.current_dir(path).arg(path.join("redis.conf"));
         let mut config = self.config.clone();
-        if config.contains("sentinel monitor") {
-            command.arg("--sentinel");
-        } else {
+        if !self.is_sentinel() {
             config.insert_str(0, "save \"\"\nrepl-diskless-sync no\n");
         }
         fs::write(path.join("redis.conf"), config).unwrap();
-        let ready = || TcpStream::connect(("127.0.0.1", port)).is_ok();
+        self.restart();
+    }
+
+    /// The same, but with whatever it has saved of its data and its settings.
+    pub fn restart(&mut self) {
+        self.kill();
+        let (path, mut command) = (self.folder.path(), command_at(self.address, "redis-server"));
+        command
+            .current_dir(path)
+            .arg(path.join("redis.conf"))
+            .args(self.is_sentinel().then_some("--sentinel"));
+        let ready = || TcpStream::connect((self.address, self.port)).is_ok();
         self.daemon = Some(Daemon::start(&mut command, &path.join("log"), ready));
+    }
+
+    fn is_sentinel(&self) -> bool {
+        self.config.contains("sentinel monitor")
     }
 
     /// Returns once it has surely been up for so long that newcomers do not wait.
@@ -90,7 +106,7 @@ impl Redis {
 
     pub fn connect(&self) -> RedisResult<Connection> {
         let password = self.config.lines().find_map(|line| line.strip_prefix("requirepass "));
-        let url = format!("redis://:{}@127.0.0.1:{}", password.unwrap_or_default(), self.port);
+        let url = format!("redis://:{}@{}:{}", password.unwrap_or_default(), self.address, self.port);
         let connection = redis::Client::open(url)?.get_connection_with_timeout(DEADLINE)?;
         connection.set_read_timeout(Some(DEADLINE))?;
         Ok(connection)
@@ -242,6 +258,6 @@ fn wait_for_cluster(node: &Redis) {
     });
 }
 
-fn hosts(servers: &[Redis]) -> String {
-    servers.iter().map(|server| format!("127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
+pub fn hosts(servers: &[Redis]) -> String {
+    servers.iter().map(|server| format!("{}:{}", server.address, server.port)).collect::<Vec<_>>().join(",")
 }

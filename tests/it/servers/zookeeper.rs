@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::Backend;
-use crate::support::process::{Daemon, folder, free_port};
+use crate::support::process::{Daemon, command_at, folder, free_port};
 use crate::support::wait_for;
 
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -106,7 +106,7 @@ impl Ensemble {
             fs::write(home.join("myid"), (index + 1).to_string()).unwrap();
             let own = format!("dataDir={}\nclientPortAddress={ip}\nclientPort={port}\n", home.display());
             fs::write(home.join("zoo.cfg"), format!("{SETTINGS}{own}{peers}{settings}")).unwrap();
-            let mut command = Command::new("java");
+            let mut command = command_at(*ip, "java");
             command
                 .args(JVM)
                 .args(["-Dzookeeper.jmx.log4j.disable=true", "-Dzookeeper.nio.numWorkerThreads=2"]);

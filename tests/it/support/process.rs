@@ -1,7 +1,7 @@
 //! Servers as child processes.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -44,6 +44,16 @@ pub fn free_port() -> u16 {
             }
         }
     }
+}
+
+/// A program on the machine that has this address: ours, or the network namespace named after it.
+pub fn command_at(address: IpAddr, program: &str) -> Command {
+    if address.is_loopback() {
+        return Command::new(program);
+    }
+    let mut command = Command::new("nsenter");
+    command.arg(format!("--net=/run/netns/{address}")).arg(program);
+    command
 }
 
 /// Runs a set-up command, and gives its output.
