@@ -65,6 +65,7 @@ pub struct Connection {
     pub client: Client,
     runtime: Handle,
     watcher: Option<JoinHandle<()>>,
+    may_end_session: oneshot::Sender<()>,
     _running: oneshot::Sender<()>,
 }
 
@@ -80,9 +81,16 @@ impl Connection {
         };
         let (reply, answer) = oneshot::channel();
         let (running, dropped) = oneshot::channel();
+        let (may_end_session, leave_to_end) = oneshot::channel();
         let serve = async move {
-            let _ = reply.send(servers.dial(server, session).await.map(|client| (client, Handle::current())));
-            pending::<()>().await;
+            let client = servers.dial(server, session).await;
+            // The driver ends the session, and so the lease, once the last client is gone. This one
+            // goes only in `close`, or with the runtime, when the driver can no longer act.
+            let _last_client = client.as_ref().ok().cloned();
+            let _ = reply.send(client.map(|client| (client, Handle::current())));
+            if leave_to_end.await.is_err() {
+                pending::<()>().await;
+            }
         };
         let run = move || {
             let runtime = Builder::new_current_thread().build()?;
@@ -91,7 +99,7 @@ impl Connection {
         };
         thread::Builder::new().spawn(run).map_err(|error| stopped(&error))?;
         let (client, runtime) = answer.await.map_err(|error| stopped(&error))??;
-        Ok(Self { client, runtime, watcher: None, _running: running })
+        Ok(Self { client, runtime, watcher: None, may_end_session, _running: running })
     }
 
     pub fn is_up(&self) -> bool {
@@ -110,6 +118,7 @@ impl Connection {
         self.watcher.iter().for_each(JoinHandle::abort);
         let mut state = self.client.state_watcher();
         drop(self.client);
+        let _ = self.may_end_session.send(());
         if state.state() == SessionState::SyncConnected {
             state.changed().await;
         }

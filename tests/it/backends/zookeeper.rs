@@ -2,15 +2,17 @@
 
 pub mod common;
 
+use std::process::Command;
 use std::time::Duration;
 
 use cronlock::store::{Bell, Change, Fault, Renewal};
+use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use self::common::{Holder, LONG_TTL, rejection, state};
 use crate::servers::Backend;
 use crate::servers::zookeeper::{Ensemble, LOOPBACK, single};
-use crate::support::process::free_port;
+use crate::support::process::{free_port, output_of};
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
 
@@ -135,6 +137,32 @@ fn an_ensemble_works_while_it_has_a_quorum() {
         let follower = (ensemble.leader() + 1) % 3;
         common::a_member_without_a_quorum_answers_nothing(&url, &mut ensemble.members, follower).await;
     });
+}
+
+/// The driver ends a session once its last client is dropped, unless its thread is stopped first.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn hanging_up_never_ends_the_session() {
+    const TTL: Duration = Duration::from_secs(10);
+    let ensemble = Ensemble::start(3);
+    // On one processor, a thread that is woken often runs before the one that woke it goes on.
+    let thread = nix::unistd::gettid().to_string();
+    let allowed = output_of(Command::new("taskset").args(["-pc", &thread]));
+    output_of(Command::new("taskset").args([
+        "-pc",
+        allowed.trim().rsplit([' ', ',', '-']).next().unwrap(),
+        &thread,
+    ]));
+    let hold = async |_| {
+        let mut holder = Holder::new(&ensemble.url(), TTL).await;
+        for patience in 0..15 {
+            sleep(TTL / 40).await;
+            // It hangs up, and is often given up while it connects again.
+            let _ = timeout(Duration::from_millis(patience), holder.renew()).await;
+            holder.keep().await;
+        }
+    };
+    block_on(join_all((0..10).map(hold)));
 }
 
 async fn renewals_reconnect_without_ringing(url: &str) {
