@@ -112,8 +112,12 @@ impl Checker {
             if let Err((key, broken)) = self.ledger.note(std::mem::take(&mut self.unfinished_line).trim_end())
             {
                 let key = format!("\"{key}\"");
-                let matters =
-                    |line: &str| !line.starts_with('{') || (line.contains(&key) && !line.contains("skipped"));
+                let matters = |line: &str| {
+                    !line.starts_with('{')
+                        || (line.contains(&key)
+                            && !line.contains("skipped")
+                            && !line.contains("cannot reach"))
+                };
                 panic!("{}\n{broken}", last_lines(&self.messages, matters));
             }
         }

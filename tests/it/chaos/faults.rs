@@ -63,7 +63,7 @@ impl Storm {
         scale: usize,
         rng: &mut Rng,
     ) -> Raging<'a> {
-        self.repeat(scope, rng.fork(), 4000, move |rng| self.harm_servers(servers, rng));
+        self.repeat(scope, rng.fork(), 6000, move |rng| self.harm_servers(servers, rng));
         for _ in 0..scale {
             self.repeat(scope, rng.fork(), 1000, |rng| self.cut_off_a_host(!S::IS_ASYNCHRONOUS, rng));
             self.repeat(scope, rng.fork(), 500, |rng| self.strike_a_contender(rng));

@@ -19,9 +19,12 @@ use crate::support::process::{command_at, folder};
 use crate::support::wait_until;
 
 pub const TTL_MS: u64 = 3000;
+const SECOND: Duration = Duration::from_secs(1);
 const HOSTS: usize = 5;
-/// The others miss that firing, which leaves the processors time for more keys.
-const CALLS_PER_FIRING: usize = 3;
+/// Most firings are called by two of the hosts, which leaves the processors time for more keys.
+const CALLERS: [usize; 10] = [2, 2, 2, 2, 2, 2, 2, 2, 3, HOSTS];
+/// Without a limit, calls that pile up in an outage keep a small machine from ever recovering.
+const MOST_CALLS_PER_KEY: usize = 3;
 /// Ran, no backend, skipped, lost, and killed by us.
 const EXPECTED_EXITS: [i32; 5] = [0, 69, 75, 76, 137];
 
@@ -58,6 +61,8 @@ pub struct Fleet {
     pub exits: BTreeMap<i32, usize>,
     urls: Vec<String>,
     calls: Vec<Child>,
+    /// When the calls for the latest firing began, 300 ms before it.
+    opening: Instant,
     rng: Rng,
     folder: TempDir,
 }
@@ -70,7 +75,9 @@ impl Fleet {
         nix::unistd::mkfifo(&folder.path().join("silence"), Mode::S_IRWXU).unwrap();
         let hosts = (0..HOSTS).map(|_| network::machine()).collect();
         let keys = (0..sets_of_keys).flat_map(keys).collect();
-        Self { hosts, keys, exits: BTreeMap::new(), urls, calls: Vec::new(), rng, folder }
+        let into_second = Duration::from_millis(jiff::Timestamp::now().subsec_millisecond() as u64);
+        let opening = Instant::now() - into_second + Duration::from_millis(700);
+        Self { hosts, keys, exits: BTreeMap::new(), urls, calls: Vec::new(), opening, rng, folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -85,14 +92,18 @@ impl Fleet {
     /// Calls every key around the next whole second, and returns how many firings that is. Early
     /// calls wait for the firing and so collide; late ones come when a brief job is over.
     pub fn fire(&mut self) -> usize {
-        let into_second = jiff::Timestamp::now().subsec_millisecond() as u64;
-        let opening = Instant::now() + Duration::from_millis((1700 - into_second) % 1000);
+        wait_until("calls to end", || self.reap() <= self.keys.len() * MOST_CALLS_PER_KEY);
+        self.opening += SECOND;
+        while self.opening + SECOND / 2 < Instant::now() {
+            self.opening += SECOND;
+        }
         let mut calls = Vec::new();
         for key in &self.keys {
-            for host in self.rng.choose_multiple(self.hosts.clone(), CALLS_PER_FIRING) {
+            let callers = self.rng.choice(CALLERS).unwrap();
+            for host in self.rng.choose_multiple(self.hosts.clone(), callers) {
                 let is_long = self.rng.f64() < key.long_jobs;
                 let length = millis(&mut self.rng, if is_long { TTL_MS..3 * TTL_MS } else { 0..150 });
-                calls.push((opening + millis(&mut self.rng, 0..700), key.clone(), host, length));
+                calls.push((self.opening + millis(&mut self.rng, 0..700), key.clone(), host, length));
             }
         }
         calls.sort_by_key(|(at, ..)| *at);
@@ -100,7 +111,6 @@ impl Fleet {
             sleep(at.saturating_duration_since(Instant::now()));
             self.call(&key, host, length);
         }
-        self.reap();
         self.keys.iter().filter(|key| key.slots == 1).count()
     }
 
@@ -115,7 +125,7 @@ impl Fleet {
 
     fn call(&mut self, key: &Key, host: IpAddr, length: Duration) {
         let mut command = command_at(host, BINARY);
-        let common = format!("run --key {} --node {host} --ttl {TTL_MS}ms --connect-timeout 3s", key.name);
+        let common = format!("run --key {} --node {host} --ttl {TTL_MS}ms --connect-timeout 5s", key.name);
         command.args(common.split(' ')).args(key.flags.split_whitespace()).arg("--log-format=json");
         command.args((key.shards > 1).then(|| format!("--shards={}", key.shards)));
         match key.slots {

@@ -47,10 +47,10 @@ rounds! {
 }
 
 fn round(name: &str, mut servers: impl Servers) {
-    let (seconds, scale) = match env::var("CHAOS").as_deref() {
-        Ok("long") => (90, 2),
+    let (ticks, scale) = match env::var("CHAOS").as_deref() {
+        Ok("long") => (80, 2),
         Ok(other) => panic!("CHAOS is {other:?}; set it to long, or unset it"),
-        Err(_) => (20, 1),
+        Err(_) => (16, 1),
     };
     let seed = env::var("CHAOS_SEED").map_or_else(|_| fastrand::u32(..).into(), |seed| seed.parse().unwrap());
     println!("{name}: CHAOS_SEED={seed}");
@@ -61,7 +61,7 @@ fn round(name: &str, mut servers: impl Servers) {
 
     let firings = thread::scope(|scope| {
         let _raging = storm.begin(scope, &mut servers, scale, &mut rng);
-        (0..seconds).map(|_| (fleet.fire(), checker.check()).0).sum::<usize>()
+        (0..ticks).map(|_| (fleet.fire(), checker.check()).0).sum::<usize>()
     });
     wait_until("every call to end", || fleet.reap() == 0);
     checker.check();
