@@ -1,33 +1,25 @@
-//! Getting the key: look, decide, commit, and wait where that was asked for.
+//! The way in to the rules for a run.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::admission::{Candidate, Refusal, Skip, Verdict};
-use super::claim::Occasion;
-use super::draft::Draft;
-use super::held::{Deadline, Held, RENEWALS_PER_TTL};
+use super::contender::{Contender, End};
+use super::held::Held;
 use super::history::Run;
-use super::link::{Backoff, Edit, Link, contended, persist};
+use super::link::{Link, persist};
 use super::request::{Request, Wait};
-use super::{routing, sweep};
-use crate::clock::{Moment, between};
-use crate::store::{Bell, Commit, Fault, LeaseChange, Renewal, Result, Version};
-
-/// A store that has just restarted may have forgotten a holder, who needs this long to come back.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
-const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
-const SHORTEST_POLL: Duration = Duration::from_millis(5);
-const LONGEST_POLL: Duration = Duration::from_millis(500);
+use crate::clock::Moment;
+use crate::store::Fault;
 
 /// One call of `cronlock run`. With shards it is acquired many times, and by several links at once.
 pub struct Lock {
     pub request: Request,
-    unvisited: RefCell<BTreeSet<u32>>,
+    /// The pieces of the job that this call has not run yet.
+    pub(super) unvisited: RefCell<BTreeSet<u32>>,
 }
 
 pub enum Acquired<'a> {
@@ -62,11 +54,11 @@ impl Lock {
     }
 
     /// How long is left to begin in. Once one shard has begun, the others follow however late.
-    fn time_to_begin(&self, now: Moment) -> Option<Duration> {
+    pub(super) fn time_to_begin(&self, now: Moment) -> Option<Duration> {
         self.request.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
     }
 
-    fn is_fresh(&self) -> bool {
+    pub(super) fn is_fresh(&self) -> bool {
         self.unvisited.borrow().len() == self.request.mode.pieces() as usize
     }
 
@@ -77,18 +69,8 @@ impl Lock {
         run_id: Uuid,
         cancel: impl Future<Output = ()>,
     ) -> std::result::Result<Acquired<'a>, Failure> {
-        let mut attempt = Attempt::new(self, link, run_id);
-        let end = tokio::select! {
-            biased;
-            () = cancel => Err(Failure::Cancelled),
-            end = attempt.run() => end,
-        };
-        if !matches!(end, Ok(End::Admitted(..))) && attempt.may_be_listed {
-            attempt.withdraw().await;
-        }
-        let watching = attempt.watch.map(|watch| watch.bell);
-        Ok(match end? {
-            End::Admitted(draft, deadline) => {
+        Ok(match Contender::new(self, link, run_id).contend(cancel).await? {
+            End::Admitted(draft, deadline, watching) => {
                 let held = Held::new(link, &self.request, run_id, *draft, deadline, watching)
                     .map_err(Failure::Store)?;
                 self.unvisited.borrow_mut().remove(&held.run().shard.unwrap_or(0));
@@ -119,248 +101,5 @@ impl Lock {
             Verdict::Skip(skip) => Preview::Skip(skip),
             Verdict::Refuse(refusal) => return Err(Failure::Refused(refusal)),
         })
-    }
-}
-
-enum End {
-    Admitted(Box<Draft>, Deadline),
-    Nested(Box<Run>),
-    Skipped(Skip),
-}
-
-enum Step {
-    End(End),
-    Fail(Failure),
-    /// Someone else committed first.
-    Again,
-    Sleep(Duration),
-    /// Until there is news, but no longer than this.
-    Rest(Duration),
-}
-
-struct Watch {
-    bell: Bell,
-    rings: bool,
-}
-
-struct Attempt<'a> {
-    candidate: Candidate<'a>,
-    lock: &'a Lock,
-    link: &'a mut Link,
-    began: Moment,
-    wait: Wait,
-    /// The key names us, or a commit that does may still be on its way.
-    may_be_listed: bool,
-    /// Once the key has left this version, no commit of ours can land any more.
-    last_sent_on: Option<Version>,
-    /// While we are in the queue: when our lease was last renewed, and for how long.
-    queued: Option<(Moment, Duration)>,
-    watch: Option<Watch>,
-    /// Our place in the queue, and when it last changed.
-    progress: Option<(Option<usize>, Moment)>,
-    /// The last admission before our head start began.
-    head_start_after: Option<u64>,
-    has_swept: bool,
-}
-
-impl<'a> Attempt<'a> {
-    fn new(lock: &'a Lock, link: &'a mut Link, run_id: Uuid) -> Self {
-        Self {
-            candidate: Candidate::new(&lock.request, run_id),
-            lock,
-            began: (link.clock)(),
-            link,
-            wait: lock.request.wait,
-            may_be_listed: false,
-            last_sent_on: None,
-            queued: None,
-            watch: None,
-            progress: None,
-            head_start_after: None,
-            has_swept: false,
-        }
-    }
-
-    async fn run(&mut self) -> std::result::Result<End, Failure> {
-        let mut backoff = Backoff::up_to(self.link.timeout / 16);
-        loop {
-            // One who has begun to wait sits out the same outage as a holder.
-            let limit =
-                self.link.timeout.max(self.progress.map_or(Duration::ZERO, |_| self.candidate.request.ttl));
-            match persist(limit, async || self.step().await).await.map_err(Failure::Store)? {
-                Step::End(end) => return Ok(end),
-                Step::Fail(failure) => return Err(failure),
-                Step::Again => backoff.pause().await,
-                Step::Sleep(span) => sleep(span).await,
-                Step::Rest(span) => {
-                    backoff = Backoff::up_to(self.link.timeout / 16);
-                    match &self.watch {
-                        Some(watch) => drop(timeout(span, watch.bell.notified()).await),
-                        None => sleep(span).await,
-                    }
-                }
-            }
-        }
-    }
-
-    async fn step(&mut self) -> Result<Step> {
-        if self.lock.time_to_begin(self.now()) == Some(Duration::ZERO) {
-            return Ok(Step::End(End::Skipped(Skip::TooLate)));
-        }
-        self.renew_place_in_queue().await?;
-        let mut draft = self.link.read(&self.candidate.request.entries()).await?;
-        if let Some(uptime) = draft.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
-            return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LONGEST_POLL / 4)));
-        }
-        if self.last_sent_on.is_some_and(|version| version != draft.version) {
-            self.may_be_listed = self.candidate.is_listed(&draft)?;
-        }
-        let verdict = self.candidate.judge(&mut draft, &self.lock.unvisited.borrow())?;
-        if self.head_start_after.is_some_and(|token| {
-            routing::was_overtaken(&draft.state, self.candidate.request, self.candidate.run_id, token)
-        }) {
-            return Ok(Step::End(End::Skipped(Skip::Overtaken)));
-        }
-        let may_wait = self.time_left().is_none_or(|left| !left.is_zero());
-        match verdict {
-            Verdict::Admit(offer) => {
-                if let Some(step) = self.head_start(&draft) {
-                    return Ok(step);
-                }
-                if let Some(page) =
-                    draft.page_to_sweep().filter(|_| !std::mem::replace(&mut self.has_swept, true))
-                {
-                    sweep::sweep(self.link, page).await?;
-                    return Ok(Step::Again);
-                }
-                let waited = self.progress.map_or(Duration::ZERO, |_| self.now().since(self.began));
-                self.candidate.admit(&mut draft, offer, waited)?;
-                self.start_holding(draft).await
-            }
-            // Each turn of this renews the lease, so it must come under the time limit.
-            Verdict::AlreadyAdmitted => match self.start_holding(draft).await? {
-                Step::Again => Err(contended()),
-                step => Ok(step),
-            },
-            Verdict::Busy(_) if may_wait => self.wait_in_queue(draft).await,
-            Verdict::StandBy(_) if may_wait || self.candidate.request.wait == Wait::No => {
-                self.candidate.has_stood_by = true;
-                Ok(self.rest(&draft))
-            }
-            Verdict::Busy(skip) => {
-                let conflict = self.candidate.record_missed(&mut draft)?
-                    && self.link.commit(&mut draft).await? == Commit::Conflict;
-                Ok(if conflict { Step::Again } else { Step::End(End::Skipped(skip)) })
-            }
-            Verdict::StandBy(skip) | Verdict::Skip(skip) => Ok(Step::End(End::Skipped(skip))),
-            Verdict::Nested(run) => Ok(Step::End(End::Nested(run))),
-            Verdict::Refuse(refusal) => Ok(Step::Fail(Failure::Refused(refusal))),
-        }
-    }
-
-    /// Lets better-placed hosts go first, without that ever adding or losing a run.
-    fn head_start(&mut self, draft: &Draft) -> Option<Step> {
-        let request = self.candidate.request;
-        let is_first_look =
-            self.head_start_after.is_none() && self.progress.is_none() && self.lock.is_fresh();
-        let longest = self.lock.time_to_begin(self.now()).map_or(Duration::MAX, |left| left / 2);
-        let delay = Some(routing::delay(&draft.state, request).min(longest))
-            .filter(|delay| is_first_look && !delay.is_zero())?;
-        self.head_start_after = Some(draft.state.token);
-        self.began = self.now() + delay;
-        if self.wait == Wait::No && !matches!(request.occasion(), Some(Occasion::Id(_))) {
-            // The key was free for this run, so it waits a while for whoever takes the key meanwhile.
-            self.wait = Wait::For(delay.max(request.ttl));
-        }
-        Some(Step::Sleep(delay))
-    }
-
-    async fn start_holding(&mut self, mut draft: Draft) -> Result<Step> {
-        let Some((sent, granted)) = self.commit_with_lease(&mut draft).await? else { return Ok(Step::Again) };
-        // The job must start with as much time in hand as it has at any later point.
-        if self.now().since(sent) > granted / 2 {
-            return Err(Fault::unreachable("answers take over half the TTL; raise --ttl"));
-        }
-        Ok(Step::End(End::Admitted(Box::new(draft), Deadline::after(sent, granted))))
-    }
-
-    async fn wait_in_queue(&mut self, mut draft: Draft) -> Result<Step> {
-        let run_id = self.candidate.run_id;
-        if self.candidate.enqueue(&mut draft) || self.queued.is_none() || !draft.leases.contains(&run_id) {
-            self.queued = self.commit_with_lease(&mut draft).await?;
-            if self.queued.is_none() {
-                return Ok(Step::Again);
-            }
-        }
-        self.watch.get_or_insert_with(|| {
-            let bell = Bell::default();
-            Watch { rings: self.link.store.watch(self.link.key.as_str(), run_id, bell.clone()), bell }
-        });
-        Ok(self.rest(&draft))
-    }
-
-    /// Gives when the commit was sent and the TTL that it got, or `None` on a conflict.
-    async fn commit_with_lease(&mut self, draft: &mut Draft) -> Result<Option<(Moment, Duration)>> {
-        let request = self.candidate.request;
-        draft.lease = Some(LeaseChange::Start(request.lease(self.candidate.run_id)));
-        draft.transient = request.claim.is_none() && request.hold.is_zero();
-        (self.may_be_listed, self.last_sent_on) = (true, Some(draft.version));
-        let sent = self.now();
-        Ok(match self.link.commit(draft).await? {
-            Commit::Done { granted, .. } => Some((sent, granted.unwrap_or_default())),
-            Commit::Conflict => None,
-        })
-    }
-
-    async fn renew_place_in_queue(&mut self) -> Result<()> {
-        let now = self.now();
-        if self.queued.is_some_and(|(renewed, ttl)| now.since(renewed) >= ttl / RENEWALS_PER_TTL) {
-            let lease = self.candidate.request.lease(self.candidate.run_id);
-            self.queued = match self.link.store.renew(self.link.key.as_str(), lease).await? {
-                Renewal::Kept(ttl) => Some((now, ttl)),
-                Renewal::Frayed | Renewal::Gone => None,
-            };
-        }
-        Ok(())
-    }
-
-    /// Without a bell, looks less often the further back we stand and the longer nothing moves.
-    fn rest(&mut self, draft: &Draft) -> Step {
-        let (now, place) = (self.now(), draft.state.place_of(self.candidate.run_id));
-        let moved = self.progress.filter(|(before, _)| *before == place).map_or(now, |(_, moved)| moved);
-        self.progress = Some((place, moved));
-
-        let (renewed, ttl) = self.queued.unwrap_or((now, self.candidate.request.ttl));
-        let renewal = (renewed + ttl / RENEWALS_PER_TTL).since(now);
-        let places = u32::try_from(place.unwrap_or(0) + 1).unwrap_or(u32::MAX);
-        let poll = (now.since(moved) / 8).clamp(SHORTEST_POLL, LONGEST_POLL).saturating_mul(places);
-        let is_rung = place.is_some()
-            && self.watch.as_ref().is_some_and(|watch| watch.rings)
-            && !self.candidate.request.failover;
-        let holds = draft.state.holders.iter().filter(|holder| !holder.is_running());
-        let ends = holds.filter_map(|holder| holder.hold_until).map(|until| between(draft.now, until));
-        let time_left =
-            self.time_left().into_iter().chain(self.lock.time_to_begin(now)).filter(|left| !left.is_zero());
-        Step::Rest(ends.chain(time_left).chain((!is_rung).then_some(poll)).fold(renewal, Duration::min))
-    }
-
-    /// Commits even if we are not listed, which stops a commit of ours that is still on its way.
-    async fn withdraw(&mut self) {
-        let Self { candidate, link, .. } = self;
-        let rule = |draft: &mut Draft| candidate.withdraw(draft).map(Edit::Commit);
-        // If this fails the lease runs out by itself.
-        let _ = link.update(WITHDRAWAL_TIME, None, &candidate.request.entries(), rule).await;
-    }
-
-    fn time_left(&self) -> Option<Duration> {
-        match self.wait {
-            Wait::No => Some(Duration::ZERO),
-            Wait::For(span) => Some((self.began + span).since(self.now())),
-            Wait::Forever => None,
-        }
-    }
-
-    fn now(&self) -> Moment {
-        (self.link.clock)()
     }
 }
