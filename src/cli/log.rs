@@ -60,12 +60,24 @@ impl Log {
 
     /// Reports an error, and gives the status to exit with.
     pub fn fail(&self, error: Error) -> Status {
-        self.say(Level::Error, "error", error.message);
+        self.error("error", error.message);
         error.exit.into()
     }
 
+    pub fn error(&self, event: &str, message: impl Display) {
+        self.say(Level::Error, event, message);
+    }
+
+    pub fn notice(&self, event: &str, message: impl Display) {
+        self.say(Level::Notice, event, message);
+    }
+
+    pub fn info(&self, event: &str, message: impl Display) {
+        self.say(Level::Info, event, message);
+    }
+
     /// `event` is a word for programs to match, and `message` a sentence for people.
-    pub fn say(&self, level: Level, event: &str, message: impl Display) {
+    fn say(&self, level: Level, event: &str, message: impl Display) {
         if level > self.level {
             return;
         }

@@ -40,10 +40,12 @@ const SWEEPS_FOR_ORPHANS: u32 = 100;
 /// Start times in /proc are rounded down to this, or finer.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
+/// Changes to our own environment. `None` removes the variable.
+pub type Environment = Vec<(&'static str, Option<String>)>;
+
 pub struct Spec<'a> {
     pub program: &'a Program,
-    /// `None` removes the variable.
-    pub environment: Vec<(&'static str, Option<String>)>,
+    pub environment: Environment,
     pub streams: Streams,
     /// Nothing is to follow this job, so cronlock need not see a Ctrl-C itself.
     pub is_last: bool,

@@ -5,13 +5,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 use ureq::Agent;
 use ureq::http::Uri;
 use uuid::Uuid;
 
-use crate::cli::log::{Level, Log};
-use crate::job::{Job, Program, Spec, Status, Streams, Supervisor};
+use super::Invocation;
+use crate::cli::log::Log;
+use crate::job::{Environment, Job, Program, Spec, Status, Streams, Supervisor};
+use crate::lock::Report;
 use crate::store::tls::TlsFiles;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
@@ -47,14 +50,49 @@ impl PingUrl {
     }
 }
 
+/// The alerts of one run.
+pub struct Alerts<'a> {
+    invocation: &'a Invocation,
+    pings: Option<Pings>,
+}
+
+impl<'a> Alerts<'a> {
+    pub fn start(invocation: &'a Invocation, run_id: Uuid) -> Self {
+        Self { invocation, pings: invocation.ping.as_ref().map(|url| Pings::start(url, run_id)) }
+    }
+
+    /// `environment` is the job's.
+    pub async fn finish(
+        self,
+        report: &Report,
+        mut environment: Environment,
+        supervisor: &Supervisor,
+        log: &Log,
+    ) {
+        let ping = self.pings.map(|pings| pings.finish(report.exit_code, log));
+        let text =
+            self.invocation.options.reporting.on_failure.as_ref().filter(|_| report.outcome.is_failure());
+        let hook = text.map(|text| {
+            environment.extend([
+                ("CRONLOCK_OUTCOME", Some(report.outcome.to_string())),
+                ("CRONLOCK_EXIT_CODE", Some(report.exit_code.to_string())),
+                ("CRONLOCK_DURATION", Some(format!("{:.3}", report.duration.as_secs_f64()))),
+                ("CRONLOCK_HOLDER", Some(self.invocation.backend.node.clone())),
+            ]);
+            run_hook(text, environment, supervisor, log)
+        });
+        tokio::join!(OptionFuture::from(ping), OptionFuture::from(hook));
+    }
+}
+
 /// The pings of one run, sent in order from a thread of their own.
-pub struct Pings {
+struct Pings {
     exit_code: oneshot::Sender<u8>,
     result: oneshot::Receiver<anyhow::Result<()>>,
 }
 
 impl Pings {
-    pub fn start(url: &PingUrl, run_id: Uuid) -> Self {
+    fn start(url: &PingUrl, run_id: Uuid) -> Self {
         let ((exit_code, ended), (report, result)) = (oneshot::channel::<u8>(), oneshot::channel());
         let url = url.clone();
         // If there is no thread, `report` is dropped and `finish` says so.
@@ -66,20 +104,15 @@ impl Pings {
         Self { exit_code, result }
     }
 
-    pub async fn finish(self, status: Status, log: &Log) {
-        let _ = self.exit_code.send(status.code());
+    async fn finish(self, exit_code: u8, log: &Log) {
+        let _ = self.exit_code.send(exit_code);
         if let Err(error) = self.result.await.context("it could not be sent").flatten() {
-            log.say(Level::Error, "ping_failed", format!("a ping failed: {error}"));
+            log.error("ping_failed", format!("a ping failed: {error}"));
         }
     }
 }
 
-pub async fn run_hook(
-    text: &OsStr,
-    environment: Vec<(&'static str, Option<String>)>,
-    supervisor: &Supervisor,
-    log: &Log,
-) {
+async fn run_hook(text: &OsStr, environment: Environment, supervisor: &Supervisor, log: &Log) {
     let program = &Program::shell(text);
     let spec = Spec {
         program,
@@ -98,5 +131,5 @@ pub async fn run_hook(
         },
         Err(error) => format!("could not be started: {error}"),
     };
-    log.say(Level::Error, "hook_failed", format!("the --on-failure command {problem}"));
+    log.error("hook_failed", format!("the --on-failure command {problem}"));
 }

@@ -10,22 +10,48 @@ use super::options::OnLost;
 use super::runner::Runner;
 use super::{Invocation, explain};
 use crate::cli::exit::{Exit, Result};
-use crate::cli::log::{Level, Log};
-use crate::job::{Cause, Ending, Job, Spec, Status, Streams};
+use crate::cli::log::Log;
+use crate::job::{Cause, Ending, Environment, Job, Spec, Status, Streams};
 use crate::lock::{Held, Loss, News, Outcome, Report, Run};
 use crate::text::span;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(10);
 
+/// The lease that a job runs under.
+pub enum Cover<'a> {
+    Own(Box<Held<'a>>),
+    Ancestor(Box<Run>),
+    Unlocked,
+}
+
+impl<'a> Cover<'a> {
+    pub fn held(&mut self) -> Option<&mut Held<'a>> {
+        match self {
+            Self::Own(held) => Some(held),
+            Self::Ancestor(_) | Self::Unlocked => None,
+        }
+    }
+}
+
 /// How a run ended, for the caller and for the record.
 pub struct Finished {
     pub status: Status,
     pub report: Report,
+    pub has_started: bool,
 }
 
 impl Finished {
-    pub fn unstarted(status: Status) -> Self {
-        Self { status, report: Report::new(Outcome::Failed, status.code(), Duration::ZERO) }
+    /// Whether nothing but the job itself can have gone wrong.
+    pub fn leaves_all_well(&self) -> bool {
+        self.has_started && !matches!(self.report.outcome, Outcome::Lost | Outcome::Stopped)
+    }
+
+    fn unstarted(status: Status) -> Self {
+        Self {
+            status,
+            report: Report::new(Outcome::Failed, status.code(), Duration::ZERO),
+            has_started: false,
+        }
     }
 }
 
@@ -48,59 +74,46 @@ pub struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub fn new(runner: &'a Runner, log: &'a Log, run_id: Uuid, covered_by: Option<Run>) -> Self {
-        let own = covered_by.as_ref().filter(|run| run.run_id == run_id);
-        let number = own.map_or(1, |run| run.attempt);
+    pub fn new(runner: &'a Runner, log: &'a Log, run_id: Uuid, cover: &Cover) -> Self {
+        let (covered_by, number) = match cover {
+            Cover::Own(held) => (Some(held.run().clone()), held.run().attempt),
+            Cover::Ancestor(run) => (Some(*run.clone()), 1),
+            Cover::Unlocked => (None, 1),
+        };
         Self { runner, log, run_id, covered_by, number, upsets: RefCell::default() }
     }
 
-    /// An error means that the job never started.
-    pub async fn run(&mut self, mut held: Option<&mut Held<'_>>) -> Result<Finished> {
+    pub async fn run(&mut self, mut held: Option<&mut Held<'_>>) -> Finished {
         let recovery = &self.runner.invocation.options.recovery;
-        let mut finished = self.attempt(held.as_deref_mut()).await?;
+        let mut finished = self.attempt(held.as_deref_mut()).await;
         let mut delay = recovery.retry_delay;
         for _ in 0..recovery.retries {
             if !self.should_retry(&finished) {
                 break;
             }
             let pause = delay.mul_f64(1.0 + fastrand::f64() / 4.0);
-            self.log.say(
-                Level::Info,
+            let (number, code) = (self.number, finished.status.code());
+            self.log.info(
                 "retrying",
-                format!(
-                    "attempt {} gave exit {}; trying again in {}",
-                    self.number,
-                    finished.status.code(),
-                    span(pause)
-                ),
+                format!("attempt {number} gave exit {code}; trying again in {}", span(pause)),
             );
             self.pause(pause, held.as_deref_mut()).await;
             if !self.should_retry(&finished) {
-                let ending = Ending { status: Some(finished.status), cause: self.upsets.borrow().cause() };
-                return Ok(if ending.cause.is_some() {
-                    self.conclude(ending, finished.report.duration, finished.report.output)
-                } else {
-                    finished
-                });
+                let Some(cause) = self.upsets.borrow().cause() else {
+                    finished.report.interrupted = true;
+                    break;
+                };
+                let ending = Ending { status: None, cause: Some(cause) };
+                return self.conclude(ending, finished.report.duration, finished.report.output);
             }
             if let Some(held) = &mut held {
                 held.next_attempt(&finished.report).await;
             }
-            if let Some(signal) = self.runner.supervisor.interruption() {
-                return Ok(self.conclude(
-                    Ending { status: Some(Status::Signal(signal)), cause: None },
-                    Duration::ZERO,
-                    None,
-                ));
-            }
             self.number += 1;
             delay = delay.saturating_mul(2).min(LONGEST_RETRY_DELAY.max(delay));
-            finished = self
-                .attempt(held.as_deref_mut())
-                .await
-                .unwrap_or_else(|error| Finished::unstarted(self.log.fail(error)));
+            finished = Finished { has_started: true, ..self.attempt(held.as_deref_mut()).await };
         }
-        Ok(finished)
+        finished
     }
 
     /// Whether the store lost or forgot our lease, for which its settings may be to blame.
@@ -114,10 +127,21 @@ impl<'a> Attempts<'a> {
             (finished.report.outcome, finished.status),
             (Outcome::Failed, Status::Code(_)) | (Outcome::TimedOut, _)
         );
-        failed && self.upsets.borrow().cause().is_none() && self.runner.supervisor.interruption().is_none()
+        failed
+            && finished.has_started
+            && self.upsets.borrow().cause().is_none()
+            && self.runner.supervisor.interruption().is_none()
     }
 
-    async fn attempt(&self, held: Option<&mut Held<'_>>) -> Result<Finished> {
+    async fn attempt(&self, held: Option<&mut Held<'_>>) -> Finished {
+        // From here until the job exists nothing is awaited, so no signal falls in between.
+        if let Some(signal) = self.runner.supervisor.interruption() {
+            return Finished::unstarted(Status::Signal(signal));
+        }
+        self.supervise(held).await.unwrap_or_else(|error| Finished::unstarted(self.log.fail(error)))
+    }
+
+    async fn supervise(&self, held: Option<&mut Held<'_>>) -> Result<Finished> {
         let Runner { invocation: Invocation { options, task, .. }, supervisor, program, .. } = self.runner;
         let spec = Spec {
             program,
@@ -174,7 +198,7 @@ impl<'a> Attempts<'a> {
             (News::Renewed(_), None) => {}
             (News::Restored, _) => {
                 self.upsets.borrow_mut().was_restored = true;
-                self.log.say(Level::Notice, "restored", "the backend had lost this key; took the lock back");
+                self.log.notice("restored", "the backend had lost this key; took the lock back");
             }
             (News::StopAsked(asker), _) => {
                 self.upsets.borrow_mut().stopped_by = Some(asker);
@@ -187,8 +211,7 @@ impl<'a> Attempts<'a> {
         };
         match job {
             Some(job) if self.ends_on_loss() => job.end(Cause::Lost, held.deadline().grace().min(kill_after)),
-            Some(_) => self.log.say(
-                Level::Error,
+            Some(_) => self.log.error(
                 "lost",
                 format!("lost the lock: {}; the job runs on unlocked", explain::loss(Some(&loss))),
             ),
@@ -204,7 +227,7 @@ impl<'a> Attempts<'a> {
     fn conclude(&self, ending: Ending, duration: Duration, output: Option<String>) -> Finished {
         let upsets = self.upsets.borrow();
         let ended = |outcome: Outcome, exit: Exit, why: String| {
-            self.log.say(Level::Error, outcome.as_str(), format!("{why}; the job was ended"));
+            self.log.error(outcome.as_str(), format!("{why}; the job was ended"));
             (outcome, exit.into())
         };
         let (outcome, status) = match (ending.cause, ending.status) {
@@ -234,11 +257,12 @@ impl<'a> Attempts<'a> {
         Finished {
             status,
             report: Report { output, interrupted, ..Report::new(outcome, status.code(), duration) },
+            has_started: true,
         }
     }
 
     /// Variables that do not apply are removed, so that none leaks in from an outer run.
-    pub fn environment(&self) -> Vec<(&'static str, Option<String>)> {
+    pub fn environment(&self) -> Environment {
         let (request, run) = (&self.runner.invocation.plan.request, self.covered_by.as_ref());
         let firing = run
             .and_then(|run| run.occasion.as_ref())

@@ -1,17 +1,22 @@
-//! Skips, losses and dry runs in words.
+//! What happens to a run, in words.
 
-use std::time::Duration;
-
-use crate::lock::{Loss, Mode, Pause, Request, Run, Skip, Wait};
+use super::attempt::Cover;
+use crate::lock::{Loss, Mode, Pause, Report, Request, Skip, Wait};
 use crate::text::span;
 
-/// `ttl` is that of our own lease, if we have one.
-pub fn start(covered_by: Option<&Run>, ttl: Option<Duration>) -> String {
-    let Some(run) = covered_by else { return "running unlocked".into() };
-    let Some(ttl) = ttl else { return format!("running under the lock of its ancestor, run {}", run.run_id) };
+pub fn start(cover: &Cover) -> String {
+    let (run, ttl) = match cover {
+        Cover::Own(held) => (held.run(), held.deadline().ttl),
+        Cover::Ancestor(run) => return format!("running under the lock of its ancestor, run {}", run.run_id),
+        Cover::Unlocked => return "running unlocked".into(),
+    };
     let shard = run.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
     let claim = run.occasion.as_ref().map(|occasion| format!(", for {occasion}")).unwrap_or_default();
     format!("acquired with token {} and a TTL of {}{shard}{claim}", run.token.unwrap_or(0), span(ttl))
+}
+
+pub fn end(report: &Report) -> String {
+    format!("{} after {}, exit {}", report.outcome, span(report.duration), report.exit_code)
 }
 
 pub fn skip(skip: &Skip) -> String {

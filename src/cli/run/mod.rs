@@ -65,7 +65,7 @@ async fn run(invocation: Invocation, log: &Log) -> Result<Status> {
     }
     if invocation.caller.is_cron() && invocation.backend.is_unchosen {
         let remedy = "name a backend with `cronlock init URL`, or say --backend local";
-        log.say(Level::Notice, "local", format!("this locks this host only; {remedy}"));
+        log.notice("local", format!("this locks this host only; {remedy}"));
     }
     let runner = Runner::new(&invocation, &program, &supervisor, log);
     tokio::select! {

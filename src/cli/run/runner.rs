@@ -8,17 +8,16 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::alerts::{Pings, run_hook};
-use super::attempt::{Attempts, Finished};
+use super::alerts::Alerts;
+use super::attempt::{Attempts, Cover};
 use super::options::OnUnavailable;
 use super::{Invocation, explain};
 use crate::cli::backend::Backend;
 use crate::cli::exit::{Error, Exit};
-use crate::cli::log::{Level, Log};
+use crate::cli::log::Log;
 use crate::job::{Program, Status, Supervisor};
-use crate::lock::{Acquired, Failure, Held, Link, Lock, Outcome, Refusal, Report, Request, Run, Skip};
+use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Refusal, Report, Request, Skip};
 use crate::store::Fault;
-use crate::text::span;
 
 /// For what is still worth trying once the job is over and we have been asked to stop.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -34,13 +33,6 @@ pub struct Runner<'a> {
     /// The first failure, else a success, once anything has run or gone wrong.
     status: Cell<Option<Status>>,
     skip: RefCell<Option<(Uuid, Skip)>>,
-}
-
-/// Whether a worker should look for another shard.
-#[derive(PartialEq)]
-enum Next {
-    More,
-    Done,
 }
 
 impl<'a> Runner<'a> {
@@ -70,7 +62,7 @@ impl<'a> Runner<'a> {
         }
         let worker = async |_| {
             let mut link = backend.link(key);
-            while self.run_one(&mut link).await == Next::More && !self.lock.is_spent() {}
+            while self.run_one(&mut link).await && !self.lock.is_spent() {}
             link.close().await;
         };
         join_all((0..options.sharing.parallel.min(plan.request.mode.pieces())).map(worker)).await;
@@ -81,140 +73,84 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// One run, from acquiring to reporting.
-    async fn run_one(&self, link: &mut Link) -> Next {
+    /// One run, from acquiring to reporting. Returns whether to look for another shard.
+    async fn run_one(&self, link: &mut Link) -> bool {
         let run_id = Uuid::new_v4();
         let log = &self.log.of_run(run_id);
-        let may_run_unlocked = self.invocation.options.lease.on_unavailable == OnUnavailable::Run;
-        let (covered_by, held) = match self.lock.acquire(link, run_id, self.cancelled()).await {
-            Ok(Acquired::Held(held)) => (Some(held.run().clone()), Some(held)),
-            Ok(Acquired::Nested(ancestor)) => (Some(*ancestor), None),
+        let Some(mut cover) = self.acquire(link, run_id, log).await else { return false };
+        log.info("started", explain::start(&cover));
+        let alerts = Alerts::start(self.invocation, run_id);
+
+        let mut attempts = Attempts::new(self, log, run_id, &cover);
+        let finished = attempts.run(cover.held()).await;
+        let may_go_on = cover.held().is_some() && finished.leaves_all_well();
+        self.give_back(cover, finished.has_started.then_some(&finished.report), log).await;
+        self.note(Some(finished.status), !may_go_on);
+
+        log.info("finished", explain::end(&finished.report));
+        alerts.finish(&finished.report, attempts.environment(), self.supervisor, log).await;
+        if attempts.store_forgot() {
+            name_unsafe_settings(link, log).await;
+        }
+        may_go_on
+    }
+
+    /// `None` if the job is not to run, with the reason noted.
+    async fn acquire<'l>(&'l self, link: &'l mut Link, run_id: Uuid, log: &Log) -> Option<Cover<'l>> {
+        let Invocation { options, backend, .. } = self.invocation;
+        let cover = match self.lock.acquire(link, run_id, self.cancelled()).await {
+            Ok(Acquired::Held(held)) => Ok(Cover::Own(held)),
+            Ok(Acquired::Nested(ancestor)) => Ok(Cover::Ancestor(ancestor)),
             Ok(Acquired::Skipped(skip)) => {
                 self.skip.replace(Some((run_id, skip)));
-                return Next::Done;
+                return None;
             }
-            Err(Failure::Store(fault @ Fault::Unreachable(_))) if may_run_unlocked => {
-                log.say(
-                    Level::Error,
-                    "unlocked",
-                    format!("{}; running unlocked", self.invocation.backend.error(&fault).message),
-                );
-                (None, None)
+            Err(Failure::Store(fault @ Fault::Unreachable(_)))
+                if options.lease.on_unavailable == OnUnavailable::Run =>
+            {
+                log.error("unlocked", format!("{}; running unlocked", backend.error(&fault).message));
+                Ok(Cover::Unlocked)
             }
-            Err(Failure::Cancelled) => return self.stop(self.supervisor.interruption().map(Status::Signal)),
-            Err(failure) => {
-                return self.stop(Some(log.fail(error(
-                    &self.invocation.backend,
-                    &self.lock.request,
-                    failure,
-                ))));
-            }
+            Err(Failure::Cancelled) => Err(self.supervisor.interruption().map(Status::Signal)),
+            Err(failure) => Err(Some(log.fail(error(backend, &self.lock.request, failure)))),
         };
-        let (next, store_forgot) = self.run_job(run_id, covered_by, held, log).await;
-        if store_forgot {
-            for finding in timeout(LAST_WORDS, link.store.inspect()).await.into_iter().flatten().flatten() {
-                log.say(Level::Error, "unsafe_backend", format!("{}; {}", finding.problem, finding.remedy));
+        let status = match (cover, self.supervisor.interruption()) {
+            (Ok(cover), None) => return Some(cover),
+            (Ok(cover), Some(signal)) => {
+                self.give_back(cover, None, log).await;
+                Some(Status::Signal(signal))
             }
-        }
-        next
+            (Err(status), _) => status,
+        };
+        self.note(status, true);
+        None
     }
 
-    async fn run_job(
-        &self,
-        run_id: Uuid,
-        covered_by: Option<Run>,
-        mut held: Option<Box<Held<'_>>>,
-        log: &Log,
-    ) -> (Next, bool) {
-        if let Some(signal) = self.supervisor.interruption() {
-            self.abandon(held, log).await;
-            return (self.stop(Some(Status::Signal(signal))), false);
-        }
-        log.say(
-            Level::Info,
-            "started",
-            explain::start(covered_by.as_ref(), held.as_ref().map(|held| held.deadline().ttl)),
-        );
-        let pings = self.invocation.ping.as_ref().map(|url| Pings::start(url, run_id));
-        let has_lease = held.is_some();
-        let mut attempts = Attempts::new(self, log, run_id, covered_by);
-        let (Finished { status, report }, has_run) = match attempts.run(held.as_deref_mut()).await {
-            Ok(finished) => {
-                self.release(held, &finished.report, log).await;
-                (finished, true)
-            }
-            Err(error) => {
-                self.abandon(held, log).await;
-                (Finished::unstarted(log.fail(error)), false)
+    /// With no report the job never started, and its claim goes back too. A failure here never
+    /// changes the job's status.
+    async fn give_back(&self, cover: Cover<'_>, report: Option<&Report>, log: &Log) {
+        let Cover::Own(held) = cover else { return };
+        let release = async {
+            match report {
+                Some(report) => held.release(report).await,
+                None => held.abandon().await.map(|()| None),
             }
         };
-        log.say(
-            Level::Info,
-            "finished",
-            format!("{} after {}, exit {}", report.outcome, span(report.duration), status.code()),
-        );
-        let next = if has_run && has_lease && !matches!(report.outcome, Outcome::Lost | Outcome::Stopped) {
-            self.note(status);
-            Next::More
-        } else {
-            self.stop(Some(status))
-        };
-        let ping = async {
-            if let Some(pings) = pings {
-                pings.finish(status, log).await
-            }
-        };
-        tokio::join!(ping, self.call_hook(&attempts, &report, log));
-        (next, attempts.store_forgot())
-    }
-
-    /// A failure here never changes the job's status.
-    async fn release(&self, held: Option<Box<Held<'_>>>, report: &Report, log: &Log) {
-        let Some(held) = held else { return };
         let impatience = async {
             self.supervisor.interrupted().await;
             sleep(LAST_WORDS).await;
+            Err(Fault::unreachable("no answer before we were asked to stop"))
         };
-        let result = tokio::select! {
-            result = held.release(report) => result,
-            () = impatience => Err(Fault::unreachable("no answer before we were asked to stop")),
-        };
-        match result {
-            Ok(Some(pause)) => log.say(Level::Error, "breaker_opened", explain::pause(&pause)),
-            Err(fault) if report.outcome != Outcome::Lost => self.warn_unreleased(&fault, log),
+        match tokio::select! { result = release => result, result = impatience => result } {
+            Ok(Some(pause)) => log.error("breaker_opened", explain::pause(&pause)),
+            Err(fault) if report.is_none_or(|report| report.outcome != Outcome::Lost) => {
+                let cause = self.invocation.backend.error(&fault).message;
+                log.error(
+                    "release_failed",
+                    format!("{cause}; the result is not recorded, and the lock will expire by itself"),
+                );
+            }
             _ => {}
-        }
-    }
-
-    async fn abandon(&self, held: Option<Box<Held<'_>>>, log: &Log) {
-        if let Some(held) = held
-            && let Err(fault) = held.abandon().await
-        {
-            self.warn_unreleased(&fault, log);
-        }
-    }
-
-    fn warn_unreleased(&self, fault: &Fault, log: &Log) {
-        let cause = self.invocation.backend.error(fault).message;
-        log.say(
-            Level::Error,
-            "release_failed",
-            format!("{cause}; the result is not recorded, and the lock will expire by itself"),
-        );
-    }
-
-    async fn call_hook(&self, attempts: &Attempts<'_>, report: &Report, log: &Log) {
-        if let Some(text) =
-            self.invocation.options.reporting.on_failure.as_ref().filter(|_| report.outcome.is_failure())
-        {
-            let mut environment = attempts.environment();
-            environment.extend([
-                ("CRONLOCK_OUTCOME", Some(report.outcome.to_string())),
-                ("CRONLOCK_EXIT_CODE", Some(report.exit_code.to_string())),
-                ("CRONLOCK_DURATION", Some(format!("{:.3}", report.duration.as_secs_f64()))),
-                ("CRONLOCK_HOLDER", Some(self.invocation.backend.node.clone())),
-            ]);
-            run_hook(text, environment, self.supervisor, log).await;
         }
     }
 
@@ -226,14 +162,10 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn note(&self, status: Status) {
-        self.status.set(self.status.get().filter(|earlier| *earlier != Status::Code(0)).or(Some(status)));
-    }
-
-    fn stop(&self, status: Option<Status>) -> Next {
-        status.into_iter().for_each(|status| self.note(status));
-        self.halt.send_replace(true);
-        Next::Done
+    fn note(&self, status: Option<Status>, halt: bool) {
+        let earlier = self.status.get();
+        self.status.set(earlier.filter(|earlier| *earlier != Status::Code(0)).or(status).or(earlier));
+        self.halt.send_modify(|halted| *halted |= halt);
     }
 
     fn report_skip(&self, (run_id, skip): (Uuid, Skip)) -> Status {
@@ -244,19 +176,22 @@ impl<'a> Runner<'a> {
                     "{occasion} was claimed by {node} for a different program, {}",
                     programs.join(", ")
                 );
-                log.say(
-                    Level::Error,
-                    "skipped",
-                    format!("skipped {ours}: {clash}; give each job a key of its own"),
-                );
+                log.error("skipped", format!("skipped {ours}: {clash}; give each job a key of its own"));
             }
             // Under cron any byte is a mail.
             _ if self.invocation.caller.is_cron() => {
-                log.say(Level::Info, "skipped", format!("skipped: {}", explain::skip(&skip)))
+                log.info("skipped", format!("skipped: {}", explain::skip(&skip)))
             }
-            _ => log.say(Level::Notice, "skipped", format!("skipped: {}", explain::skip(&skip))),
+            _ => log.notice("skipped", format!("skipped: {}", explain::skip(&skip))),
         }
         Status::Code(self.invocation.options.reporting.skip_code)
+    }
+}
+
+/// For a store that lost or forgot a lease, as one that evicts keys does.
+async fn name_unsafe_settings(link: &mut Link, log: &Log) {
+    for finding in timeout(LAST_WORDS, link.store.inspect()).await.into_iter().flatten().flatten() {
+        log.error("unsafe_backend", format!("{}; {}", finding.problem, finding.remedy));
     }
 }
 

@@ -15,7 +15,7 @@ use super::files::{Access, create_folder, folder_of, stage};
 use crate::cli::backend::{Backend, BackendOptions, parse_namespace, parse_positive_span};
 use crate::cli::config::{SYSTEM_PATH, user_path};
 use crate::cli::exit::{Exit, OrExit, Result};
-use crate::cli::log::{Level, Log};
+use crate::cli::log::Log;
 use crate::cli::settings::{CONFIG_VARIABLE, Source};
 use crate::cli::{Subcommand, block_on, parse};
 use crate::job::Status;
@@ -104,7 +104,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
 }
 
 fn warn(message: &str) {
-    Log::default().say(Level::Notice, "warning", message);
+    Log::default().notice("warning", message);
 }
 
 impl InitArgs {

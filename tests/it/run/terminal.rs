@@ -85,14 +85,10 @@ fn ctrl_c_reaches_a_job_that_never_took_the_terminal_and_ends_the_callers_loop()
 #[test]
 fn ctrl_z_suspends_both_and_fg_resumes_them() {
     let site = Site::local();
-    site.write(
-        "job",
-        "echo ready; until [ -e go ]; do sleep 0.05; done; read a; echo got $a; read a; echo got $a",
-    );
+    site.write("job", "echo ready; read a; echo got $a; read a; echo got $a");
     let mut console = Console::open(&site);
     console.press("cronlock run -- sh job\n", "ready");
     console.press("\x1a", "prompt>");
-    site.write("go", "");
     console.press("fg\none\n", "got one");
     console.press("\x1a", "prompt>");
     console.press("fg\ntwo\n", "got two");
