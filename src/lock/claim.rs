@@ -90,6 +90,9 @@ pub struct Claim {
     next: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     undone: Vec<Undone>,
+    /// Its host has run it again, so it stays used whatever becomes of the first run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) was_repeated: bool,
     /// Shards whose holder reported late, while another run had already taken them over.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     settled: BTreeSet<u32>,
@@ -108,6 +111,7 @@ impl Claim {
             mode: request.mode.clone(),
             next: 0,
             undone: Vec::new(),
+            was_repeated: false,
             settled: BTreeSet::new(),
             unknown: Unknown::new(),
         }
@@ -124,7 +128,7 @@ impl Claim {
     }
 
     pub(super) fn reset(&mut self) {
-        (self.next, self.undone, self.settled) = (0, Vec::new(), BTreeSet::new());
+        (self.next, self.was_repeated, self.undone, self.settled) = Default::default();
     }
 
     /// The pieces that `request` may run. One who has stood by is there only for a holder's death.
@@ -163,7 +167,8 @@ impl Claim {
     }
 
     pub(super) fn give_back(&mut self, piece: Piece, run_id: Option<Uuid>) {
-        if !self.settled.contains(&piece.shard) {
+        let is_spent = self.settled.contains(&piece.shard) || (self.was_repeated && piece.attempts == 0);
+        if !is_spent {
             self.undone.push(Undone { piece, run_id });
         }
     }

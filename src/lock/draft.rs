@@ -28,7 +28,8 @@ pub(super) struct Draft {
     pub wake: Vec<LeaseId>,
     /// See [`Change::transient`].
     pub transient: bool,
-    revision: u64,
+    /// Of the state as read. Entries get it, so that those of a commit that failed never outrank later ones.
+    base_revision: u64,
     entries: BTreeMap<String, String>,
     /// `None` deletes.
     edits: BTreeMap<String, Option<String>>,
@@ -50,7 +51,7 @@ impl Draft {
             lease: None,
             wake: Vec::new(),
             transient: false,
-            revision: above(revision, snapshot.now),
+            base_revision: revision,
             entries: snapshot.entries,
             edits: BTreeMap::new(),
         })
@@ -65,7 +66,7 @@ impl Draft {
     /// On a quorum an entry may be stored though the commit fails. So it may only say what is true
     /// whether or not the commit succeeds, and what decides an admission goes in the state.
     pub fn put(&mut self, name: String, value: &impl Serialize) -> Result<()> {
-        self.edits.insert(name, Some(record::encode(value, self.revision)?));
+        self.edits.insert(name, Some(record::encode(value, self.base_revision)?));
         Ok(())
     }
 
@@ -198,15 +199,15 @@ impl Draft {
             }
         }
         self.wake.extend(self.state.next_in_line().map(|waiter| waiter.run_id));
+        self.base_revision = above(self.base_revision, self.now);
         let mut change = Change {
-            state: record::encode(&self.state, self.revision)?,
+            state: record::encode(&self.state, self.base_revision)?,
             lease: self.lease.take(),
             wake: mem::take(&mut self.wake),
             transient: mem::take(&mut self.transient),
             ..Change::default()
         };
         self.leases.extend(change.started().map(|lease| lease.id));
-        self.revision = self.revision.saturating_add(1);
         for (name, edit) in mem::take(&mut self.edits) {
             self.entries.remove(&name);
             match edit {

@@ -21,6 +21,7 @@ impl Candidate<'_> {
             let is_new = draft.claim(&claiming.occasion)?.is_none();
             let mut claim = self.claim_in_force(draft)?.unwrap_or_else(|| Claim::new(request, now));
             claim.note_run(request, claiming, now);
+            claim.was_repeated |= !offer.from_claim;
             if offer.from_claim {
                 claim.take(offer.piece.shard, request, now);
             }

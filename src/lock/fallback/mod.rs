@@ -3,20 +3,20 @@
 //! Every change goes to each store that answers, in order, and a holder or a claim in any of them
 //! counts. Two hosts that reach no store in common both run: only a quorum prevents that.
 
+mod merge;
+
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use self::merge::{Copy, LINEAGE, Lineage, merge};
 use super::combine::{self, Member};
-use super::record::{self, Stored};
-use super::state::{Holder, State};
+use super::record;
 use crate::store::{
-    Bell, Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Store,
-    Version,
+    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
 };
 
 /// One dropped connection does not make a store down.
@@ -32,16 +32,15 @@ pub struct Fallback {
     patience: Duration,
     /// Stands for the versions in `stores`.
     version: Version,
-    /// The leases at the last read.
-    leases: BTreeSet<LeaseId>,
+    lineage: Lineage,
 }
 
 struct Tracked {
     member: Member,
     /// `None` if it had no part in the last read.
     version: Option<Version>,
-    /// Its state at the last read.
-    state: Option<String>,
+    /// Of its state at `version`.
+    revision: u64,
     down_since: Option<Instant>,
 }
 
@@ -88,27 +87,14 @@ impl Fallback {
         let stores = members.into_iter().map(|member| Tracked {
             member,
             version: None,
-            state: None,
+            revision: 0,
             down_since: None,
         });
-        Self { stores: stores.collect(), patience, version: Version::ABSENT, leases: BTreeSet::new() }
+        Self { stores: stores.collect(), patience, version: Version::ABSENT, lineage: Lineage::default() }
     }
 
     async fn ask_all<T>(&mut self, call: impl AsyncFn(&mut dyn Store) -> Result<T>) -> Vec<Result<T>> {
         join_all(self.stores.iter_mut().map(|store| store.call(self.patience, &call))).await
-    }
-
-    /// A run that a later store turned down must not look admitted in the `earlier` ones.
-    async fn roll_back(&mut self, key: &str, earlier: usize, change: &Change) -> Result<Commit> {
-        let Some(lease) = change.started() else { return Ok(Commit::Conflict) };
-        let lease = (!self.leases.contains(&lease.id)).then_some(LeaseChange::End(lease.id));
-        for tracked in self.stores.iter_mut().take(earlier) {
-            let Some(version) = tracked.version.take() else { continue };
-            let state = tracked.state.take().unwrap_or_default();
-            let undo = Change { state, lease, ..Change::default() };
-            tracked.call(self.patience, &async |store| store.commit(key, version, &undo).await).await?;
-        }
-        Ok(Commit::Conflict)
     }
 
     fn next_version(&mut self) -> Version {
@@ -123,16 +109,19 @@ impl Store for Fallback {
         let (version, patience, all) = (self.next_version(), self.patience, self.stores.len());
         let all_down = self.stores.iter().all(Tracked::is_down);
         self.stores.iter_mut().for_each(|store| store.version = None);
-        let read = async |tracked: &mut Tracked| {
+        let names = &[names, &[LINEAGE.into()]].concat();
+        let read = async |(place, tracked): (usize, &mut Tracked)| {
             let snapshot = tracked.call(patience, &async |store| store.read(key, names).await).await?;
-            (tracked.version, tracked.state) = (Some(snapshot.version), snapshot.state.clone());
-            Ok(snapshot)
+            let (version, copy) = (snapshot.version, Copy::new(place, snapshot)?);
+            (tracked.version, tracked.revision) = (Some(version), copy.revision);
+            Ok(copy)
         };
-        let asked = self.stores.iter_mut().filter(|store| all_down || !store.is_down());
-        let snapshots = answered(join_all(asked.map(read)).await)?;
-        let merged = Snapshot { version, degraded: snapshots.len() < all, ..merge(snapshots)? };
-        self.leases.clone_from(&merged.leases);
-        Ok(merged)
+        let asked = self.stores.iter_mut().enumerate().filter(|(_, store)| all_down || !store.is_down());
+        let copies = answered(join_all(asked.map(read)).await)?;
+        let degraded = copies.len() < all;
+        let (merged, lineage) = merge(copies)?;
+        self.lineage = lineage;
+        Ok(Snapshot { version, degraded, ..merged })
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
@@ -140,21 +129,25 @@ impl Store for Fallback {
             return Ok(Commit::Conflict);
         }
         let (version, mut results) = (self.next_version(), Vec::new());
-        for (place, tracked) in self.stores.iter_mut().enumerate() {
+        let (revision, mut change) = (record::revision_of(&change.state), change.clone());
+        let reached = self.stores.iter().enumerate().filter(|(_, store)| store.version.is_some());
+        self.lineage.advance(revision, reached.map(|(place, store)| (place, store.revision)));
+        change.put.push((LINEAGE.into(), record::encode(&self.lineage, 0)?));
+        for tracked in &mut self.stores {
             let Some(expected) = tracked.version.take() else { continue };
             let is_repeat = Cell::new(false);
             let commit = async |store: &mut dyn Store| match (
                 is_repeat.replace(true),
-                store.commit(key, expected, change).await?,
+                store.commit(key, expected, &change).await?,
             ) {
                 // It has probably met its own first try, which the store applied and could not confirm.
                 (true, Commit::Conflict) => Err(Fault::unreachable("a write was not acknowledged")),
                 (_, commit) => Ok(commit),
             };
             results.push(match tracked.call(self.patience, &commit).await {
-                Ok(Commit::Conflict) => return self.roll_back(key, place, change).await,
+                Ok(Commit::Conflict) => return Ok(Commit::Conflict),
                 Ok(Commit::Done { version, granted }) => {
-                    tracked.version = Some(version);
+                    (tracked.version, tracked.revision) = (Some(version), revision);
                     Ok(granted)
                 }
                 Err(fault) => Err(fault),
@@ -208,32 +201,4 @@ impl Store for Fallback {
         )
         .await;
     }
-}
-
-/// The latest state, with the live holders and the claims that only the other stores know of.
-fn merge(mut snapshots: Vec<Snapshot>) -> Result<Snapshot> {
-    snapshots.sort_by_cached_key(combine::state_revision);
-    let mut merged = snapshots.pop().unwrap_or_default();
-    for other in snapshots {
-        if let (Some(ours), Some(theirs)) = (&merged.state, &other.state)
-            && ours != theirs
-            && !theirs.is_empty()
-        {
-            let (Stored { value: mut ours, revision, .. }, theirs) =
-                (record::decode::<State>(ours)?, record::decode::<State>(theirs)?);
-            // A holder with a token that we know of has been released while that store was away.
-            let is_news = |holder: &&Holder| {
-                holder.run.token > Some(ours.token) && other.leases.contains(&holder.run.run_id)
-            };
-            ours.holders.extend(theirs.value.running().filter(is_news).cloned().collect::<Vec<_>>());
-            ours.token = ours.token.max(theirs.value.token);
-            ours.admitted = ours.admitted.max(theirs.value.admitted);
-            merged.state = Some(record::encode(&ours, revision)?);
-            for (name, claim) in &theirs.value.claims {
-                combine::offer_entry(&mut merged, name.clone(), record::encode(claim, theirs.revision)?);
-            }
-        }
-        combine::absorb(&mut merged, other);
-    }
-    Ok(merged)
 }

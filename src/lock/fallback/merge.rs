@@ -1,0 +1,106 @@
+//! Which of several stores' copies of a key counts, when they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::lock::combine::{self, state_revision};
+use crate::lock::record::{self, Stored};
+use crate::lock::state::{Holder, State};
+use crate::store::{Result, Snapshot};
+
+pub const LINEAGE: &str = "lineage";
+
+/// Written with every commit. Stores are known by their place in the list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lineage {
+    /// Of the state that the commit wrote.
+    revision: u64,
+    /// The stores that the commit was sent to.
+    sent_to: BTreeSet<usize>,
+    /// Each store's revision before and after the last commit that was sent to it.
+    known: BTreeMap<usize, [u64; 2]>,
+}
+
+impl Lineage {
+    /// For a commit of `revision` to stores that now have these revisions.
+    pub fn advance(&mut self, revision: u64, stores: impl Iterator<Item = (usize, u64)>) {
+        let sent: BTreeMap<_, _> = stores.map(|(place, before)| (place, [before, revision])).collect();
+        (self.revision, self.sent_to) = (revision, sent.keys().copied().collect());
+        self.known.extend(sent);
+    }
+}
+
+pub struct Copy {
+    place: usize,
+    pub revision: u64,
+    lineage: Lineage,
+    snapshot: Snapshot,
+}
+
+impl Copy {
+    pub fn new(place: usize, mut snapshot: Snapshot) -> Result<Self> {
+        let lineage = snapshot.entries.remove(LINEAGE).map(|text| record::decode(&text)).transpose()?;
+        Ok(Self {
+            place,
+            revision: state_revision(&snapshot),
+            lineage: lineage.map(|stored| stored.value).unwrap_or_default(),
+            snapshot,
+        })
+    }
+
+    /// A commit goes to the stores in order, and stands only if the later ones take it too. If one
+    /// of them has moved on, it either has this commit already or will never accept it.
+    fn is_overruled_by(&self, later: &Self) -> bool {
+        let Lineage { revision, sent_to, known } = &self.lineage;
+        let has_moved_on = |[before, after]: &[u64; 2]| later.revision > *before && later.revision != *after;
+        *revision == self.revision
+            && self.place < later.place
+            && sent_to.contains(&later.place)
+            && known.get(&later.place).is_some_and(has_moved_on)
+    }
+
+    fn descends_from(&self, other: &Self) -> bool {
+        self.revision > other.revision
+            && self.lineage.known.get(&other.place).is_some_and(|known| known.contains(&other.revision))
+    }
+}
+
+/// The key as all the stores together have it.
+pub fn merge(copies: Vec<Copy>) -> Result<(Snapshot, Lineage)> {
+    let standing: Vec<_> =
+        copies.iter().filter(|copy| !copies.iter().any(|other| copy.is_overruled_by(other))).collect();
+    let mut latest: Vec<_> =
+        standing.iter().filter(|copy| !standing.iter().any(|other| other.descends_from(copy))).collect();
+    latest.sort_by_key(|copy| copy.revision);
+    let (mut merged, lineage) =
+        latest.pop().map(|copy| (copy.snapshot.clone(), copy.lineage.clone())).unwrap_or_default();
+    for other in latest {
+        join(&mut merged, &other.snapshot)?;
+    }
+    copies.into_iter().for_each(|copy| combine::absorb(&mut merged, copy.snapshot));
+    Ok((merged, lineage))
+}
+
+/// Adds the live holders and the claims of a store that was written without the other.
+fn join(merged: &mut Snapshot, other: &Snapshot) -> Result<()> {
+    let (Some(ours), Some(theirs)) = (&merged.state, &other.state) else { return Ok(()) };
+    if ours == theirs || theirs.is_empty() {
+        return Ok(());
+    }
+    let (Stored { value: mut ours, revision, .. }, theirs) =
+        (record::decode::<State>(ours)?, record::decode::<State>(theirs)?);
+    let is_news = |holder: &&Holder| {
+        other.leases.contains(&holder.run.run_id) && ours.running_as(holder.run.run_id).is_none()
+    };
+    let unknown: Vec<_> = theirs.value.running().filter(is_news).cloned().collect();
+    ours.holders.extend(unknown);
+    ours.token = ours.token.max(theirs.value.token);
+    ours.admitted = ours.admitted.max(theirs.value.admitted);
+    merged.state = Some(record::encode(&ours, revision)?);
+    for (name, claim) in &theirs.value.claims {
+        combine::offer_entry(merged, name.clone(), record::encode(claim, theirs.revision)?);
+    }
+    Ok(())
+}
