@@ -70,7 +70,7 @@ impl Piece {
 }
 
 /// A piece that is neither running nor settled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Undone {
     piece: Piece,
     /// The run that left it.
@@ -78,7 +78,7 @@ struct Undone {
 }
 
 /// Pieces are handed out in order, so a claim stays small however many shards it has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub node: String,
     machine: String,

@@ -1,5 +1,6 @@
 //! A key as it was read, with the changes that the rules have made to it since.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
@@ -14,6 +15,8 @@ use super::history::{Outcome, Run, output_entry, run_entry};
 use super::record::{self, Stored};
 use super::state::{Holder, State};
 use crate::store::{Change, LeaseChange, LeaseId, MAX_ENTRIES_PER_CALL, Result, Snapshot, Version};
+
+const RESTING_CLAIMS_IN_STATE: usize = 3;
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -30,6 +33,8 @@ pub(super) struct Draft {
     pub transient: bool,
     /// Of the state as read. Entries get it, so that those of a commit that failed never outrank later ones.
     base_revision: u64,
+    /// The claims in the state whose entries are up to date.
+    filed: BTreeMap<String, Claim>,
     entries: BTreeMap<String, String>,
     /// `None` deletes.
     edits: BTreeMap<String, Option<String>>,
@@ -37,11 +42,12 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(snapshot: Snapshot) -> Result<Self> {
-        let (state, revision) = match snapshot.state.as_deref() {
+        let (state, revision): (State, _) = match snapshot.state.as_deref() {
             None | Some("") => (State::default(), 0),
             Some(text) => record::decode(text).map(|Stored { value, revision, .. }| (value, revision))?,
         };
         Ok(Self {
+            filed: state.resting_claims(),
             state,
             now: snapshot.now,
             version: snapshot.version,
@@ -187,17 +193,27 @@ impl Draft {
         self.wake.len() > asked_before
     }
 
-    /// Turns the draft into a change, and into the key as it will be once that is committed.
-    pub fn seal(&mut self) -> Result<Change> {
-        for (name, claim) in mem::take(&mut self.state.claims) {
-            let is_run_by =
-                |holder: &Holder| holder.run.occasion.as_ref().is_some_and(|of| of.entry() == name);
-            if self.state.running().any(is_run_by) || self.edits.len() >= MAX_ENTRIES_PER_CALL {
-                self.state.claims.insert(name, claim);
-            } else {
+    /// Copies each claim that has come to rest into its entry. The latest few also stay in the
+    /// state, where no commit that failed on a quorum or a fallback can overwrite them.
+    fn file_claims(&mut self) -> Result<()> {
+        let mut resting: Vec<_> = self.state.resting_claims().into_iter().collect();
+        resting.sort_by_key(|(_, claim)| Reverse(claim.since));
+        for (place, (name, claim)) in resting.into_iter().enumerate() {
+            let is_old = place >= RESTING_CLAIMS_IN_STATE && self.edits.len() < MAX_ENTRIES_PER_CALL;
+            if is_old {
+                self.state.claims.remove(&name);
+            }
+            if is_old || (place < RESTING_CLAIMS_IN_STATE && self.filed.get(&name) != Some(&claim)) {
                 self.put(name, &claim)?;
             }
         }
+        self.filed = self.state.resting_claims();
+        Ok(())
+    }
+
+    /// Turns the draft into a change, and into the key as it will be once that is committed.
+    pub fn seal(&mut self) -> Result<Change> {
+        self.file_claims()?;
         self.wake.extend(self.state.next_in_line().map(|waiter| waiter.run_id));
         self.base_revision = above(self.base_revision, self.now);
         let mut change = Change {

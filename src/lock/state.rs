@@ -23,7 +23,7 @@ pub struct State {
     pub holders: Vec<Holder>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queue: Vec<Waiter>,
-    /// The claims that are being run, by entry name. The others are entries.
+    /// The claims that are being run and the latest others, by entry name. The rest are only entries.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, Claim>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,6 +105,15 @@ impl State {
 
     pub fn paused_at(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
+    }
+
+    /// The claims in the state that no holder is running.
+    pub(super) fn resting_claims(&self) -> BTreeMap<String, Claim> {
+        let mut claims = self.claims.clone();
+        for occasion in self.running().filter_map(|holder| holder.run.occasion.as_ref()) {
+            claims.remove(&occasion.entry());
+        }
+        claims
     }
 
     pub(super) fn place_of(&self, run_id: Uuid) -> Option<usize> {

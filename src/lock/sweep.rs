@@ -86,9 +86,9 @@ pub(super) async fn sweep(link: &mut Link, number: u64) -> Result<()> {
     draft.state.ledger.pages.start = next;
     draft.state.ledger.due = (!draft.state.ledger.pages.is_empty()).then(|| draft.page(next).due);
     for name in claims {
-        let running = draft.state.claims.get(&name).map(|claim| claim.keep_until.max(draft.now));
+        let in_state = draft.state.claims.get(&name).map(|claim| claim.keep_until.max(draft.now));
         let stored = draft.entry::<Claim>(&name).ok().flatten().map(|claim| claim.keep_until);
-        match running.or(stored.filter(|until| *until >= draft.now)) {
+        match in_state.or(stored.filter(|until| *until >= draft.now)) {
             Some(keep_until) => draft.schedule_sweep(name, keep_until)?,
             None => draft.delete(name),
         }

@@ -17,7 +17,7 @@ pub const LINEAGE: &str = "lineage";
 pub struct Lineage {
     /// Of the state that the commit wrote.
     revision: u64,
-    /// The stores that the commit was sent to.
+    /// The earlier stores that took the commit, and the later ones that it was to go to.
     sent_to: BTreeSet<usize>,
     /// Each store's revision before and after the last commit that was sent to it.
     known: BTreeMap<usize, [u64; 2]>,
@@ -29,6 +29,11 @@ impl Lineage {
         let sent: BTreeMap<_, _> = stores.map(|(place, before)| (place, [before, revision])).collect();
         (self.revision, self.sent_to) = (revision, sent.keys().copied().collect());
         self.known.extend(sent);
+    }
+
+    /// That store did not confirm the commit.
+    pub fn miss(&mut self, place: usize) {
+        self.sent_to.remove(&place);
     }
 }
 
@@ -50,20 +55,25 @@ impl Copy {
         })
     }
 
+    /// Whether the commit that wrote this copy involved the `other` store.
+    fn was_sent_to(&self, other: &Self) -> bool {
+        self.lineage.revision == self.revision && self.lineage.sent_to.contains(&other.place)
+    }
+
     /// A commit goes to the stores in order, and stands only if the later ones take it too. If one
-    /// of them has moved on, it either has this commit already or will never accept it.
+    /// of them has moved on without us, it either has this commit already or will never accept it.
     fn is_overruled_by(&self, later: &Self) -> bool {
-        let Lineage { revision, sent_to, known } = &self.lineage;
         let has_moved_on = |[before, after]: &[u64; 2]| later.revision > *before && later.revision != *after;
-        *revision == self.revision
-            && self.place < later.place
-            && sent_to.contains(&later.place)
-            && known.get(&later.place).is_some_and(has_moved_on)
+        self.place < later.place
+            && self.was_sent_to(later)
+            && !later.was_sent_to(self)
+            && self.lineage.known.get(&later.place).is_some_and(has_moved_on)
     }
 
     fn descends_from(&self, other: &Self) -> bool {
-        self.revision > other.revision
-            && self.lineage.known.get(&other.place).is_some_and(|known| known.contains(&other.revision))
+        let was_known =
+            self.lineage.known.get(&other.place).is_some_and(|known| known.contains(&other.revision));
+        self.revision > other.revision && (was_known || (self.place < other.place && other.was_sent_to(self)))
     }
 }
 

@@ -129,12 +129,13 @@ impl Store for Fallback {
             return Ok(Commit::Conflict);
         }
         let (version, mut results) = (self.next_version(), Vec::new());
-        let (revision, mut change) = (record::revision_of(&change.state), change.clone());
+        let revision = record::revision_of(&change.state);
         let reached = self.stores.iter().enumerate().filter(|(_, store)| store.version.is_some());
         self.lineage.advance(revision, reached.map(|(place, store)| (place, store.revision)));
-        change.put.push((LINEAGE.into(), record::encode(&self.lineage, 0)?));
-        for tracked in &mut self.stores {
+        for (place, tracked) in self.stores.iter_mut().enumerate() {
             let Some(expected) = tracked.version.take() else { continue };
+            let mut change = change.clone();
+            change.put.push((LINEAGE.into(), record::encode(&self.lineage, 0)?));
             let is_repeat = Cell::new(false);
             let commit = async |store: &mut dyn Store| match (
                 is_repeat.replace(true),
@@ -150,7 +151,10 @@ impl Store for Fallback {
                     (tracked.version, tracked.revision) = (Some(version), revision);
                     Ok(granted)
                 }
-                Err(fault) => Err(fault),
+                Err(fault) => {
+                    self.lineage.miss(place);
+                    Err(fault)
+                }
             });
         }
         Ok(Commit::Done { version, granted: answered(results)?.into_iter().flatten().min() })

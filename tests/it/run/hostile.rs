@@ -23,7 +23,10 @@ fn a_record_that_cannot_be_read_stops_the_run_and_says_why() {
         ("UPDATE cronlock_keys SET state = 'junk'", "damaged"),
         ("UPDATE cronlock_keys SET state = '{\"some\": \"json\"}'", "damaged"),
         ("UPDATE cronlock_keys SET state = json_set(state, '$.value.holders', 7)", "damaged"),
-        ("UPDATE cronlock_entries SET value = '[]' WHERE name LIKE 'id-%'", "damaged"),
+        (
+            "UPDATE cronlock_entries SET value = '[]'; UPDATE cronlock_keys SET state = json_remove(state, '$.value.claims')",
+            "damaged",
+        ),
         ("UPDATE cronlock_keys SET state = json_set(state, '$.format', 2)", "format 2"),
         ("ALTER TABLE cronlock_keys RENAME COLUMN state TO other", "altered"),
     ] {
