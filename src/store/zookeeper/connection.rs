@@ -12,8 +12,9 @@ use std::thread;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use zookeeper_client::{Client, Connector, Error, SessionInfo, SessionState};
+use zookeeper_client::{Connector, Error, SessionInfo, SessionState};
 
+use super::client::Client;
 use super::refusal;
 use crate::store::{Bell, Fault};
 
@@ -41,12 +42,12 @@ impl Servers {
         #[cfg(feature = "zookeeper-tls")]
         if let Some(tls) = &self.tls {
             return match connector.with_tls(tls.options.clone()).secure_connect(address).await {
-                Ok(client) => Ok(client),
+                Ok(client) => Ok(Client::new(client)),
                 Err(Error::SessionExpired) => Err(NotConnected::Expired),
                 Err(error) => Err(tls.refusal(address).map_or(explain(address, &error), NotConnected::Fault)),
             };
         }
-        connector.connect(address).await.map_err(|error| explain(address, &error))
+        connector.connect(address).await.map(Client::new).map_err(|error| explain(address, &error))
     }
 }
 

@@ -1,5 +1,6 @@
 //! ZooKeeper 3.6 or later. A lease is an ephemeral node, so it lasts as long as its session.
 
+mod client;
 mod connection;
 mod session;
 #[cfg(feature = "zookeeper-tls")]
@@ -12,8 +13,9 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use async_trait::async_trait;
-use zookeeper_client::{Acls, Client, Error};
+use zookeeper_client::{Acls, Error};
 
+use self::client::Client;
 use self::connection::{Servers, Watch};
 use self::session::Session;
 use self::tree::Tree;
@@ -47,7 +49,8 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         "the chroot of a ZooKeeper URL must be a plain path, as in zk://HOST/apps/cronlock"
     );
 
-    let mut connector = Client::connector().with_session_timeout(access.ttl.min(LONGEST_SESSION));
+    let mut connector =
+        zookeeper_client::Client::connector().with_session_timeout(access.ttl.min(LONGEST_SESSION));
     let mut acls = Acls::anyone_all();
     match (&url.user, &url.password) {
         (Some(user), Some(password)) => {
@@ -73,7 +76,7 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
     let (patience, ttl) = (access.patience, access.ttl);
     Ok(Rc::new(move || {
         let session = Session::new(servers.clone(), patience);
-        Box::new(ZooKeeper { session, tree: tree.clone(), ttl, standalone: false })
+        Box::new(ZooKeeper { session, tree: tree.clone(), ttl })
     }))
 }
 
@@ -81,8 +84,6 @@ struct ZooKeeper {
     session: Session,
     tree: Tree,
     ttl: Duration,
-    /// The server is known not to be one of an ensemble.
-    standalone: bool,
 }
 
 impl ZooKeeper {
@@ -96,12 +97,14 @@ impl ZooKeeper {
         write: impl AsyncFn(&Tree, &Client) -> tree::Result<T>,
     ) -> Result<(T, Duration)> {
         let began = Moment::now();
-        if !self.standalone {
+        self.session.has_leased = true;
+        if !self.session.standalone {
             self.session.hang_up_unless_new();
         }
         let work = async |client: &Client| Ok((write(&self.tree, client).await?, client.session_timeout()));
         let (value, timeout) = self.session.call(work).await?;
-        let unseen = if self.standalone { Duration::ZERO } else { began.since(self.session.dialled()) };
+        let unseen =
+            if self.session.standalone { Duration::ZERO } else { began.since(self.session.dialled()) };
         Ok((value, timeout.saturating_sub(unseen)))
     }
 }
@@ -111,7 +114,7 @@ impl Store for ZooKeeper {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
         let (clock, snapshot) =
             self.session.call(async |client| self.tree.read(client, key, names).await).await?;
-        self.standalone = clock.standalone;
+        self.session.standalone = clock.standalone;
         Ok(snapshot)
     }
 

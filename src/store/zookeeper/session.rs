@@ -11,8 +11,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
-use zookeeper_client::{Client, SessionInfo};
+use zookeeper_client::SessionInfo;
 
+use super::client::{Client, Numbers};
 use super::connection::{Connection, NotConnected, Servers, Watch};
 use super::{refusal, tree};
 use crate::clock::Moment;
@@ -27,6 +28,9 @@ const HEAD_START: Duration = Duration::from_millis(200);
 const NEW_FOR: u32 = 50;
 
 pub struct Session {
+    /// The server is known not to be one of an ensemble.
+    pub standalone: bool,
+    pub has_leased: bool,
     servers: Arc<Servers>,
     patience: Duration,
     /// The server to use, counting round the addresses.
@@ -36,6 +40,10 @@ pub struct Session {
     connection: Option<Connection>,
     dialled: Moment,
     watch: Option<Arc<Watch>>,
+    /// Those of the connection, while a write on it may be unanswered.
+    in_doubt: Option<Numbers>,
+    /// A write with a number up to this may yet reach the leader.
+    spent_numbers: usize,
 }
 
 struct Scout {
@@ -52,7 +60,19 @@ enum Setback {
 impl Session {
     pub fn new(servers: Arc<Servers>, patience: Duration) -> Self {
         let dialled = Moment::now();
-        Self { servers, patience, server: 0, established: None, connection: None, dialled, watch: None }
+        Self {
+            standalone: false,
+            has_leased: false,
+            in_doubt: None,
+            spent_numbers: 0,
+            servers,
+            patience,
+            server: 0,
+            established: None,
+            connection: None,
+            dialled,
+            watch: None,
+        }
     }
 
     pub fn servers(&self) -> usize {
@@ -125,14 +145,19 @@ impl Session {
         self.connection.take_if(|connection| !connection.is_up());
         loop {
             if let Some(connection) = &self.connection {
+                self.in_doubt = Some(connection.client.numbers.clone());
                 return match self.scouted(work(&connection.client), patience, patience).await? {
-                    Ok(value) => Ok(value),
+                    Ok(value) => {
+                        self.in_doubt = None;
+                        Ok(value)
+                    }
                     Err(tree::Error::Fault(fault)) => Err(Setback::Fault(fault)),
                     Err(tree::Error::Driver(error)) => Err(Setback::Fault(
                         refusal(&error).unwrap_or_else(|| Fault::unreachable(format!("ZooKeeper: {error}"))),
                     )),
                 };
             }
+            self.leave_unanswered_writes();
             let session = self.established.as_ref().map(|(session, _)| session.clone());
             let (dialled, resuming) = (Moment::now(), session.is_some());
             let head_start = if self.servers() > 1 { patience.min(HEAD_START) } else { patience };
@@ -145,6 +170,15 @@ impl Session {
                 }
                 Err(NotConnected::Fault(fault)) => return Err(Setback::Fault(fault)),
             }
+        }
+    }
+
+    /// Sees to it that no new write is taken for one of them. One server alone keeps them in order.
+    fn leave_unanswered_writes(&mut self) {
+        match self.in_doubt.take().filter(|_| !self.standalone) {
+            Some(numbers) if self.has_leased => self.spent_numbers = numbers.used(),
+            Some(_) => self.established = None,
+            None => {}
         }
     }
 
@@ -199,6 +233,10 @@ impl Session {
     }
 
     fn adopt(&mut self, mut connection: Connection, dialled: Moment) {
+        if self.established.is_none() {
+            (self.in_doubt, self.spent_numbers) = (None, 0);
+        }
+        connection.client.pass_over(self.spent_numbers);
         if let Some(watch) = &self.watch {
             connection.watch(watch.clone());
         }

@@ -7,9 +7,10 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use zookeeper_client::Error::{NoNode, NodeExists, NotEmpty};
-use zookeeper_client::{Acls, Client, CreateMode, MultiReadResult, MultiWriteError, MultiWriter};
+use zookeeper_client::{Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriter};
 
 use super::MAX_REQUEST_BYTES;
+use super::client::Client;
 use crate::store::{Change, Fault, LeaseChange, LeaseId, Snapshot, Version};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -73,6 +74,8 @@ impl Tree {
         let (write, value) = send();
         let (stat, value) = match write.await {
             Err(NoNode) => {
+                // It may try each node of the path twice.
+                client.numbers.add(2 * self.root.matches('/').count());
                 client.mkdir(&self.root, &CreateMode::Persistent.with_acls(self.acls)).await?;
                 let (write, value) = send();
                 (write.await?, value)
@@ -280,7 +283,9 @@ fn snapshot(
 /// The version and the leases, which the names of a key's children give.
 fn outline(node: &str, children: Option<&[String]>) -> Result<Snapshot> {
     let Some(children) = children else { return Ok(Snapshot::default()) };
-    let version = children.iter().find_map(|name| name.strip_prefix("version-")?.parse().ok());
+    let mut versions = children.iter().filter_map(|name| name.strip_prefix("version-")?.parse().ok());
+    // With two, as on a server that has missed a commit, two rivals could each replace one.
+    let version = versions.next().filter(|_| versions.next().is_none());
     Ok(Snapshot {
         version: Version(version.ok_or_else(|| foreign(node))?),
         leases: children.iter().filter_map(|name| name.strip_prefix("lease-")?.parse().ok()).collect(),
@@ -320,4 +325,20 @@ fn foreign(node: &str) -> Error {
 
 fn busy() -> Error {
     Error::Fault(Fault::unreachable("the key's nodes in ZooKeeper keep changing"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_has_exactly_one_version() {
+        let version = |names: &str| {
+            let children: Vec<_> = names.split(' ').map(String::from).collect();
+            outline("/k", Some(&children)).ok().map(|snapshot| snapshot.version)
+        };
+        assert_eq!(version("entries version--7"), Some(Version(-7)));
+        assert_eq!(version("entries"), None);
+        assert_eq!(version("version-1 entries version-2"), None);
+    }
 }

@@ -13,6 +13,7 @@ use self::common::{Holder, LONG_TTL, rejection, state};
 use crate::servers::Backend;
 use crate::servers::zookeeper::{Ensemble, LOOPBACK, single};
 use crate::support::process::{free_port, output_of};
+use crate::support::relay::{Mishap, Relay};
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
 
@@ -163,6 +164,25 @@ fn hanging_up_never_ends_the_session() {
         }
     };
     block_on(join_all((0..10).map(hold)));
+}
+
+/// A follower would give the result of the one write as that of the other.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn the_number_of_an_unanswered_write_is_not_used_again() {
+    const SET_DATA_NUMBER_ONE: &str = "\0\0\0\x01\0\0\0\x05";
+    let ensemble = Ensemble::start(3);
+    let relay = Relay::to(&ensemble.ports());
+    block_on(async {
+        let mut holder = Holder::new(&relay.reroute(&ensemble.url()), LONG_TTL).await;
+        for is_first in [true, false, false] {
+            // So old a connection is replaced for a renewal.
+            sleep(LONG_TTL / 40).await;
+            relay.trap(SET_DATA_NUMBER_ONE, Mishap::Reset);
+            holder.keep().await;
+            assert_eq!(relay.trap_was_sprung(), is_first);
+        }
+    });
 }
 
 async fn renewals_reconnect_without_ringing(url: &str) {
