@@ -12,8 +12,16 @@ pub struct Member {
     pub store: Box<dyn Store>,
 }
 
+/// The time is counted in slices, so that a store is not blamed for a freeze of this process.
 pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(Fault::unreachable("no answer")))
+    const SLICES: u32 = 4;
+    let mut call = std::pin::pin!(call);
+    for _ in 0..SLICES {
+        if let Ok(result) = tokio::time::timeout(limit / SLICES, &mut call).await {
+            return result;
+        }
+    }
+    Err(Fault::unreachable("no answer"))
 }
 
 pub(super) fn blame(name: &str, fault: Fault) -> Fault {

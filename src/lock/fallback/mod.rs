@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use self::merge::{Copy, LINEAGE, Lineage, merge};
@@ -117,7 +118,8 @@ impl Store for Fallback {
             Ok(copy)
         };
         let asked = self.stores.iter_mut().enumerate().filter(|(_, store)| all_down || !store.is_down());
-        let copies = answered(join_all(asked.map(read)).await)?;
+        // In the order of commits, so that a later store's copy is never the older by our own doing.
+        let copies = answered(stream::iter(asked).then(&read).collect().await)?;
         let degraded = copies.len() < all;
         let (merged, lineage) = merge(copies)?;
         self.lineage = lineage;
