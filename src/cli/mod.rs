@@ -52,8 +52,7 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> Status {
 }
 
 fn dispatch(arguments: impl Iterator<Item = OsString>) -> Result<Status> {
-    let mut command = command();
-    let matches = match command.try_get_matches_from_mut(arguments) {
+    let matches = match command().try_get_matches_from(arguments) {
         Ok(matches) => matches,
         Err(help)
             if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>

@@ -46,6 +46,7 @@ fn command(site: &Site, line: &str) -> Command {
     let mut command = Command::new(if words[0] == "cronlock" { &release } else { &words[0] });
     command.args(&words[1..]).current_dir(site.path("")).stdin(Stdio::null());
     command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", site.path("")).env("TERM", "xterm");
+    command.env("LANG", "C.UTF-8");
     command.env("CRONLOCK_NAMESPACE", &site.namespace).env("CRONLOCK_BACKEND", site.urls.join(" "));
     command
 }

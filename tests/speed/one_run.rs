@@ -34,6 +34,7 @@ pub fn added_time() {
         ("/bin/true".to_owned(), sqlite, "/bin/true".to_owned(), 0),
         ("flock".into(), sqlite, "/usr/bin/flock file /bin/true".into(), 0),
         ("etcdctl lock".into(), sqlite, format!("{} /bin/true", etcdctl_lock(backend("etcd"), "k")), 0),
+        ("flock, no locale".into(), sqlite, "/usr/bin/flock file /bin/true".into(), 0),
         ("SQLite, no claim".into(), sqlite, "cronlock run --key plain -- /bin/true".into(), 0),
         ("start-up alone".into(), sqlite, "cronlock --version".into(), 0),
     ];
@@ -51,8 +52,10 @@ pub fn added_time() {
             format!("/usr/bin/env LOCK_KEY=k LOCK_STRATEGY=lease {dislock} CRONLOCK_BACKEND /bin/true");
         cases.push(("dislock".into(), postgres, line, 0));
     }
-    let medians = interleave(101, &cases, |(_, site, line, code), round| {
-        time(&mut command(site, &line.replace("ROUND", &round.to_string())), *code)
+    let medians = interleave(101, &cases, |(name, site, line, code), round| {
+        let mut command = command(site, &line.replace("ROUND", &round.to_string()));
+        // Half of flock's cost is loading the locale.
+        time(if name.ends_with("no locale") { command.env_remove("LANG") } else { &mut command }, *code)
     });
     let added = |case: usize| medians[case] - medians[0];
     println!("{:<26}{:>9}{:>9}{:>9}{:>11}", "", "ms", "added", "x flock", "x etcdctl");

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use zookeeper_client::Error::{NoNode, NodeExists, NotEmpty};
-use zookeeper_client::{Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriter};
+use zookeeper_client::{Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriteResult, MultiWriter};
 
 use super::MAX_REQUEST_BYTES;
 use super::client::Client;
@@ -149,8 +149,10 @@ impl Tree {
                 self.clock(client).await?;
             }
             if let Some(writer) = self.plan(client, key, (version, next), change).await? {
-                if applied(writer).await? {
-                    return Ok(Some(next));
+                // Only our own write names the new version, so no other answer can pass for it.
+                let is_ours = |result: &MultiWriteResult| matches!(result, MultiWriteResult::Create { path, .. } if *path == self.marker(key, next));
+                if let Some(results) = applied(writer).await? {
+                    return results.iter().any(is_ours).then_some(Some(next)).ok_or_else(mismatch);
                 }
             } else if tries > 0 {
                 return Ok(None);
@@ -250,7 +252,7 @@ impl Tree {
                     own.iter().try_for_each(|name| writer.add_delete(&format!("{node}/{name}"), None))?;
                     writer.add_delete(&node, None)?;
                 }
-                match applied(writer).await? {
+                match applied(writer).await?.is_some() {
                     true if batch == batches => return Ok(true),
                     true => {}
                     false => break,
@@ -261,11 +263,11 @@ impl Tree {
     }
 }
 
-/// False if the nodes are no longer as they were seen.
-async fn applied(mut writer: MultiWriter<'_>) -> Result<bool> {
+/// `None` if the nodes are no longer as they were seen.
+async fn applied(mut writer: MultiWriter<'_>) -> Result<Option<Vec<MultiWriteResult>>> {
     match writer.commit().await {
-        Ok(_) => Ok(true),
-        Err(MultiWriteError::OperationFailed { source: NoNode | NodeExists | NotEmpty, .. }) => Ok(false),
+        Ok(results) => Ok(Some(results)),
+        Err(MultiWriteError::OperationFailed { source: NoNode | NodeExists | NotEmpty, .. }) => Ok(None),
         Err(error) => Err(Error::Driver(error.into())),
     }
 }
@@ -313,7 +315,7 @@ fn absent<T>(result: Option<MultiReadResult>) -> Result<Option<T>> {
     match result {
         Some(MultiReadResult::Error { err: NoNode }) => Ok(None),
         Some(MultiReadResult::Error { err }) => Err(err.into()),
-        _ => Err(Error::Fault(Fault::unreachable("ZooKeeper's answer does not match the request"))),
+        _ => Err(mismatch()),
     }
 }
 
@@ -321,6 +323,10 @@ fn foreign(node: &str) -> Error {
     Error::Fault(Fault::refused(format!(
         "the ZooKeeper node {node:?} is not as cronlock wrote it; remove it, or choose another chroot"
     )))
+}
+
+fn mismatch() -> Error {
+    Error::Fault(Fault::unreachable("ZooKeeper's answer does not match the request"))
 }
 
 fn busy() -> Error {
