@@ -101,10 +101,6 @@ pub fn reap() -> Result<Option<(Pid, ExitStatus)>, Errno> {
 /// Runs `body` in a copy of this process. It may allocate, but must take no other lock that
 /// another thread could have held, such as that of standard error.
 pub fn fork(body: impl FnOnce()) -> Result<Pid, Errno> {
-    // Otherwise both processes would keep the pages that parsing the command line has used.
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only gives free memory back to the kernel.
-    let _ = unsafe { libc::malloc_trim(0) };
     // SAFETY: libc makes its allocator usable in the child, and the guard uses only that and system calls.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(child),

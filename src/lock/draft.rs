@@ -215,7 +215,8 @@ impl Draft {
     pub fn seal(&mut self) -> Result<Change> {
         self.file_claims()?;
         self.wake.extend(self.state.next_in_line().map(|waiter| waiter.run_id));
-        self.base_revision = above(self.base_revision, self.now);
+        // A fallback tells rival commits on one base apart by their revisions.
+        self.base_revision = above(self.base_revision, self.now).saturating_add(fastrand::u64(..1000));
         let mut change = Change {
             state: record::encode(&self.state, self.base_revision)?,
             lease: self.lease.take(),
