@@ -100,7 +100,7 @@ impl Status {
         if let Self::Signal(signal) = self {
             // The job's core file is the one that matters. PID 1 survives this.
             let _ = nix::sys::prctl::set_dumpable(false);
-            sys::suffer(signal);
+            sys::suffer(getpid().as_raw(), signal);
         }
         std::process::exit(self.code().into())
     }

@@ -133,7 +133,7 @@ impl Supervisor {
         if is_request_to_stop(signal) || (is_fatal && !self.has_started_a_job.get()) {
             self.interrupt.send_modify(|first| *first = first.or(Some(signal)));
         } else if signal == SIGTSTP && jobs.is_empty() && Terminal::open().is_some() {
-            sys::suffer(SIGTSTP);
+            sys::suffer(getpid().as_raw(), SIGTSTP);
         }
     }
 

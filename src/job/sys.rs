@@ -69,15 +69,16 @@ pub fn kill_all(processes: &[Stat]) -> bool {
     processes.iter().filter(|process| kill(process.pid, libc::SIGKILL) && !process.is_zombie).count() > 0
 }
 
-/// Lets a blocked signal take its default action on this process, and blocks it again.
+/// Sends a blocked signal to `target`, which is this process or its group, and lets it take its
+/// default action here. It is sent once, so a CONT that comes before we have stopped cancels it.
 /// Returns whether we were suspended and continued, which never happens in an orphaned group.
-pub fn suffer(signal: c_int) -> bool {
+pub fn suffer(target: i32, signal: c_int) -> bool {
     set_default(signal);
+    kill(target, signal);
     // SAFETY: the set is initialised before it is used.
     unsafe {
         let mut set: libc::sigset_t = *SigSet::empty().as_ref();
         libc::sigaddset(&raw mut set, signal);
-        libc::raise(signal);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
         libc::sigpending(&raw mut set) == 0 && libc::sigismember(&raw const set, libc::SIGCONT) == 1

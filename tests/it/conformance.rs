@@ -17,21 +17,24 @@ use crate::servers::Backend;
 use crate::support::store::{TTL, opener_of, patiently, read, write};
 use crate::support::{block_on, unique};
 
-/// Gives the stores of a new namespace.
-type Namespaces<'a> = &'a dyn Fn() -> Opener;
+struct Namespaces<'a> {
+    /// Gives the stores of a new namespace.
+    new: &'a dyn Fn() -> Opener,
+    is_quorum: bool,
+}
 
 macro_rules! suite {
     ($($case:ident),* $(,)?) => {
         mod real {
             $(fn $case(backend: &super::Backend) {
-                super::block_on(super::$case(&|| super::new_namespace(backend)));
+                super::block_on(super::$case(super::Namespaces { new: &|| super::new_namespace(backend), is_quorum: backend.urls.len() > 1 }));
             })*
             crate::on_backends!(all: $($case),*);
         }
         mod memory {
             $(#[tokio::test(start_paused = true)]
             async fn $case() {
-                super::$case(&super::new_memory).await;
+                super::$case(super::Namespaces { new: &super::new_memory, is_quorum: false }).await;
             })*
         }
     };
@@ -76,7 +79,7 @@ fn starting(lease: Lease) -> Change {
 }
 
 async fn a_commit_needs_the_current_version(namespace: Namespaces<'_>) {
-    let store = &mut *namespace()();
+    let store = &mut *(namespace.new)()();
     let empty = read(store, "k", &["a"]).await;
     assert_eq!((empty.version, empty.state, empty.entries.len()), (Version::ABSENT, None, 0));
     assert!(empty.now.duration_since(Timestamp::now()).abs().as_secs() < 30);
@@ -96,7 +99,7 @@ async fn a_commit_needs_the_current_version(namespace: Namespaces<'_>) {
 }
 
 async fn of_many_first_commits_one_wins(namespace: Namespaces<'_>) {
-    let open = namespace();
+    let open = (namespace.new)();
     let mut stores: Vec<_> = (0..12).map(|_| open()).collect();
     for key in ["a", "b", "c", "a", "b", "c"] {
         let seen = join_all(stores.iter_mut().map(|store| read(&mut **store, key, &[]))).await;
@@ -106,13 +109,16 @@ async fn of_many_first_commits_one_wins(namespace: Namespaces<'_>) {
         };
         let results = join_all(stores.iter_mut().enumerate().map(commit)).await;
         let winners: Vec<_> = (0..12).filter(|index| results[*index] != Commit::Conflict).collect();
-        assert_eq!(winners.len(), 1, "{results:?}");
-        assert_eq!(read(&mut *stores[0], key, &[]).await.state, Some(winners[0].to_string()));
+        match winners[..] {
+            [winner] => assert_eq!(read(&mut *stores[0], key, &[]).await.state, Some(winner.to_string())),
+            // A quorum's members may each have favoured another.
+            _ => assert!(winners.is_empty() && namespace.is_quorum, "{results:?}"),
+        }
     }
 }
 
 async fn entries_are_kept_until_deleted(namespace: Namespaces<'_>) {
-    let store = &mut *namespace()();
+    let store = &mut *(namespace.new)()();
     let names: Vec<_> = (0..MAX_ENTRIES_PER_CALL).map(|n| format!("e-{n}")).collect();
     let put = names.iter().map(|name| (name.clone(), name.to_uppercase())).collect();
     write(store, "k", Change { put, ..starting(new_lease()) }).await;
@@ -125,7 +131,7 @@ async fn entries_are_kept_until_deleted(namespace: Namespaces<'_>) {
 }
 
 async fn keys_and_values_stay_text(namespace: Namespaces<'_>) {
-    let store = &mut *namespace()();
+    let store = &mut *(namespace.new)()();
     let long = "é".repeat(100);
     let mut keys =
         ["a", "A", "a ", "á", "a/b", "a/", ".", "..", "%2F", "{a}", "}", "*", "'; --\\", "🙂", &long];
@@ -143,7 +149,7 @@ async fn keys_and_values_stay_text(namespace: Namespaces<'_>) {
 }
 
 async fn a_lease_lasts_while_it_is_renewed(namespace: Namespaces<'_>) {
-    let open = namespace();
+    let open = (namespace.new)();
     let (owner, other, lease) = (&mut *open(), &mut *open(), new_lease());
     write(owner, "k", starting(lease)).await;
     let version = write(owner, "k", starting(lease)).await;
@@ -156,7 +162,7 @@ async fn a_lease_lasts_while_it_is_renewed(namespace: Namespaces<'_>) {
 }
 
 async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
-    let open = namespace();
+    let open = (namespace.new)();
     let (mut owner, other, lease) = (open(), &mut *open(), new_lease());
     let version = read(&mut *owner, "k", &[]).await.version;
     let sent = Instant::now();
@@ -180,7 +186,7 @@ async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
 }
 
 async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
-    let open = namespace();
+    let open = (namespace.new)();
     let (first, second, ended, kept) = (&mut *open(), &mut *open(), new_lease(), new_lease());
     write(second, "k", starting(Lease { ttl: TTL * 10, ..kept })).await;
     write(first, "k", starting(ended)).await;
@@ -194,7 +200,7 @@ async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
 }
 
 async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {
-    let (store, other, lease) = (&mut *namespace()(), &mut *namespace()(), new_lease());
+    let (store, other, lease) = (&mut *(namespace.new)()(), &mut *(namespace.new)()(), new_lease());
     assert!(store.scan().await.unwrap().is_empty());
     write(other, "theirs", state("2")).await;
     write(store, "ours", starting(lease)).await;
@@ -205,7 +211,7 @@ async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {
 }
 
 async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
-    let store = &mut *namespace()();
+    let store = &mut *(namespace.new)()();
     let first = write(store, "k", putting("e", "{}")).await;
     let second = write(store, "k", state("2")).await;
     write(store, "k2", putting("e", "{}")).await;
@@ -220,7 +226,7 @@ async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
 }
 
 async fn a_commit_wakes_a_watcher(namespace: Namespaces<'_>) {
-    let open = namespace();
+    let open = (namespace.new)();
     let (waiter, other, lease, bell) = (&mut *open(), &mut *open(), new_lease(), Bell::default());
     write(waiter, "k", starting(Lease { ttl: Duration::from_secs(30), ..lease })).await;
     let rings = waiter.watch("k", lease.id, bell.clone());

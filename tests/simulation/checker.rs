@@ -148,6 +148,8 @@ impl Checker {
             let ran: Vec<_> = jobs.iter().filter(|job| job.call.firing == firing).collect();
             let could_be_busy =
                 !world.is_calm && (is_troubled || jobs.iter().any(|job| job.call.firing != firing));
+            // A run that is replaced before it starts is on record as stopped.
+            let could_be_replaced = could_be_busy && world.replace;
             let is_excused = |end: &End| {
                 matches!(end, End::Error | End::Crashed) || (could_be_busy && *end == End::FoundBusy)
             };
@@ -157,7 +159,7 @@ impl Checker {
             let is_whole =
                 (0..world.mode.pieces()).all(|piece| ran.iter().any(|job| job.shard.unwrap_or(0) == piece));
             assert!(
-                is_whole || may_lack_shards || ends.iter().any(is_excused),
+                is_whole || may_lack_shards || could_be_replaced || ends.iter().any(is_excused),
                 "firing {firing} was silently missed: {ends:?}"
             );
             let all_wait = world.claim == Claim::Nothing && world.wait == Wait::Forever && world.is_calm;

@@ -181,7 +181,11 @@ impl Link {
     pub async fn forget(&mut self) -> Result<Forgotten> {
         persist(self.timeout, async || {
             let snapshot = self.store.read(self.key.as_str(), &[]).await?;
-            if !snapshot.leases.is_empty() {
+            // A lease that the state does not name is a leftover, as on a slow member of a quorum.
+            let state = Draft::new(snapshot.clone()).ok().map(|draft| draft.state);
+            let names =
+                |state: &State, id: Uuid| state.running_as(id).is_some() || state.place_of(id).is_some();
+            if snapshot.leases.iter().any(|id| state.as_ref().is_none_or(|state| names(state, *id))) {
                 Ok(Forgotten::InUse)
             } else if !has_state(&snapshot) {
                 Ok(Forgotten::Unknown)

@@ -136,12 +136,14 @@ impl Quorum {
         };
         copies.sort_by_key(|copy| copy.snapshot.now);
         let Some(first) = copies.get((copies.len() - 1) / 2).cloned() else { return Ok(None) };
-        let promised = copies.iter().map(|copy| copy.ballots.promised);
+        let promised = copies.iter().map(|copy| copy.ballots.promised.max(copy.ballots.built_on));
         self.highest = promised.fold(self.highest.max(first.snapshot.now.as_microsecond()), i64::max);
-        if copies
-            .iter()
-            .any(|copy| (copy.ballots.accepted, copy.text()) != (first.ballots.accepted, first.text()))
-        {
+        // A member that was told of a later version, as after a loss of data, would refuse this one for ever.
+        let agrees = |copy: &Copy| {
+            (copy.ballots.accepted, copy.text()) == (first.ballots.accepted, first.text())
+                && copy.ballots.built_on <= copy.ballots.accepted
+        };
+        if !copies.iter().all(agrees) {
             return Ok(None);
         }
         let mut snapshot = Snapshot { version: Version(first.ballots.accepted), ..first.snapshot };

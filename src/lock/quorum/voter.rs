@@ -15,7 +15,7 @@ pub struct Ballots {
     /// The ballot that wrote the state.
     pub accepted: i64,
     /// The latest version that a proposer has built on.
-    built_on: i64,
+    pub built_on: i64,
     /// Of the state as accepted, to notice a host that writes here without the quorum.
     digest: String,
 }

@@ -30,7 +30,8 @@ pub fn free_port() -> u16 {
     let (ports, locks) = &mut *PORTS.lock().unwrap();
     loop {
         match ports.pop() {
-            Some(port) if TcpListener::bind(("127.0.0.1", port)).is_ok() => return port,
+            // A trial listener could be inherited for a moment by a child that another test is starting.
+            Some(port) if TcpStream::connect(("127.0.0.1", port)).is_err() => return port,
             Some(_) => {}
             None => {
                 let first = 12_000 + BLOCK * fastrand::u16(..100);
