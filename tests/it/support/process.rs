@@ -1,7 +1,7 @@
 //! Servers as child processes.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
