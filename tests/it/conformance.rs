@@ -181,7 +181,9 @@ async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
         sleep(TTL / 50).await;
     }
     assert!(ends_with_session || sent.elapsed() >= granted);
-    assert_eq!(other.renew("k", lease).await.unwrap(), Renewal::Gone);
+    // A quorum's slowest member may still have it.
+    let renewal = other.renew("k", lease).await.unwrap();
+    assert!(renewal == Renewal::Gone || (namespace.is_quorum && renewal == Renewal::Frayed), "{renewal:?}");
     assert_eq!(read(other, "k", &[]).await.state.as_deref(), Some("{}"));
 }
 
