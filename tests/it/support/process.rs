@@ -10,6 +10,7 @@ use std::sync::Mutex;
 
 use nix::fcntl::{Flock, FlockArg};
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
@@ -88,7 +89,12 @@ impl Daemon {
     }
 
     pub fn signal(&self, signal: Signal) {
-        let _ = killpg(Pid::from_raw(self.child.id() as i32), signal);
+        let pid = Pid::from_raw(self.child.id() as i32);
+        let _ = killpg(pid, signal);
+        // The threads of a server go on answering until the one that got the signal has run.
+        if signal == Signal::SIGSTOP {
+            let _ = waitid(Id::Pid(pid), WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        }
     }
 
     pub fn log(&self) -> String {
