@@ -99,9 +99,11 @@ pub fn texts_and_leases_are_exact(url: &str) {
         let lease = lease();
         write(store, "k", acquiring(lease)).await;
         assert_eq!(read(store, "k", &[]).await.leases, [lease.id].into());
-        let brief = Lease { ttl: Duration::from_millis(50), ..lease };
+        let brief = Lease { ttl: Duration::from_secs(3), ..lease };
         assert_eq!(store.renew("k", brief).await.unwrap(), Renewal::Kept(brief.ttl));
-        while !read(store, "k", &[]).await.leases.is_empty() {}
+        while !read(store, "k", &[]).await.leases.is_empty() {
+            tokio::time::sleep(brief.ttl / 30).await;
+        }
         assert_eq!(store.renew("k", lease).await.unwrap(), Renewal::Gone);
     });
 }
