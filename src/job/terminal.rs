@@ -46,7 +46,8 @@ impl Terminal {
     /// to it that the job does not go on past its deadline.
     pub fn follow(&self, group: Pid, signal: i32) -> Option<Remedy> {
         let wants_terminal = matches!(signal, SIGTTIN | SIGTTOU);
-        if wants_terminal && self.is_with(getpgrp()) {
+        // It may have asked twice before we first answered.
+        if wants_terminal && (self.is_with(getpgrp()) || self.is_with(group)) {
             return tcsetpgrp(&self.0, group).ok().map(|()| Remedy::Continue);
         }
         let had_terminal = self.take_back(group);

@@ -60,6 +60,8 @@ impl Deadline {
 
 pub enum News {
     Renewed(Deadline),
+    /// A renewal failed, and will be tried again.
+    Trouble(Fault),
     /// The store had forgotten us, and we took the key back.
     Restored,
     /// By this node.
@@ -68,8 +70,8 @@ pub enum News {
 
 #[derive(Clone, Debug)]
 pub enum Loss {
-    /// No renewal got through in time. With the last fault, if there was one.
-    Silence(Option<Fault>),
+    /// No renewal got through in time.
+    Silence,
     /// The store no longer has our lease.
     Revoked,
     /// Another run has had the key.
@@ -125,14 +127,13 @@ impl<'a> Held<'a> {
                 tell(News::StopAsked(asker.clone()));
             }
             self.rest().await;
-            let mut fault = None;
             let time_left = self.deadline.term().since(self.now());
-            let renewal = timeout(time_left, self.renew(&mut fault, &mut tell)).await;
+            let renewal = timeout(time_left, self.renew(&mut tell)).await;
             match renewal {
                 // A late answer is no use: the job may have been told to end already.
                 Ok(Ok(deadline)) if self.now() < self.deadline.term() => self.deadline = deadline,
                 Ok(Err(loss)) => return loss,
-                _ => return Loss::Silence(fault),
+                _ => return Loss::Silence,
             }
             tell(News::Renewed(self.deadline));
         }
@@ -155,15 +156,11 @@ impl<'a> Held<'a> {
         let _ = timeout(due, watch).await;
     }
 
-    async fn renew(
-        &mut self,
-        fault: &mut Option<Fault>,
-        tell: &mut impl FnMut(News),
-    ) -> std::result::Result<Deadline, Loss> {
+    async fn renew(&mut self, tell: &mut impl FnMut(News)) -> std::result::Result<Deadline, Loss> {
         loop {
             match self.try_to_renew(tell).await {
                 Ok(verdict) => return verdict,
-                Err(latest) => *fault = Some(latest),
+                Err(fault) => tell(News::Trouble(fault)),
             }
             sleep((self.deadline.ttl / RETRIES_PER_TTL).min(LONGEST_RETRY_PAUSE).mul_f64(fastrand::f64()))
                 .await;

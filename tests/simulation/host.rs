@@ -131,7 +131,7 @@ async fn work(world: &Rc<World>, call: Call, request: &Request, asked: Moment, m
                 was_stopped.set(true);
                 end_soon();
             }
-            News::Renewed(_) | News::Restored => {}
+            News::Renewed(_) | News::Trouble(_) | News::Restored => {}
         };
         held.keep(tell).await;
         end_soon();

@@ -13,6 +13,7 @@ use crate::cli::exit::{Exit, Result};
 use crate::cli::log::Log;
 use crate::job::{Cause, Ending, Environment, Job, Spec, Status, Streams};
 use crate::lock::{Held, Loss, News, Outcome, Report, Run};
+use crate::store::Fault;
 use crate::text::span;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(10);
@@ -60,6 +61,8 @@ impl Finished {
 struct Upsets {
     stopped_by: Option<String>,
     loss: Option<Loss>,
+    /// Why renewals have been failing since the last that got through.
+    fault: Option<Fault>,
     was_restored: bool,
 }
 
@@ -194,8 +197,11 @@ impl<'a> Attempts<'a> {
         let (kill_after, stop) =
             (self.runner.invocation.options.lease.kill_after, tokio::sync::Notify::new());
         let tell = |news| match (news, job) {
-            (News::Renewed(deadline), Some(job)) => job.extend(deadline),
-            (News::Renewed(_), None) => {}
+            (News::Renewed(deadline), _) => {
+                job.inspect(|job| job.extend(deadline));
+                self.upsets.borrow_mut().fault = None;
+            }
+            (News::Trouble(fault), _) => self.upsets.borrow_mut().fault = Some(fault),
             (News::Restored, _) => {
                 self.upsets.borrow_mut().was_restored = true;
                 self.log.notice("restored", "the backend had lost this key; took the lock back");
@@ -213,7 +219,10 @@ impl<'a> Attempts<'a> {
             Some(job) if self.ends_on_loss() => job.end(Cause::Lost, held.deadline().grace().min(kill_after)),
             Some(_) => self.log.error(
                 "lost",
-                format!("lost the lock: {}; the job runs on unlocked", explain::loss(Some(&loss))),
+                format!(
+                    "lost the lock: {}; the job runs on unlocked",
+                    explain::loss(Some(&loss), self.upsets.borrow().fault.as_ref())
+                ),
             ),
             None => {}
         }
@@ -244,7 +253,7 @@ impl<'a> Attempts<'a> {
             (Some(Cause::Lost), _) => ended(
                 Outcome::Lost,
                 Exit::Lost,
-                format!("lost the lock: {}", explain::loss(upsets.loss.as_ref())),
+                format!("lost the lock: {}", explain::loss(upsets.loss.as_ref(), upsets.fault.as_ref())),
             ),
             (Some(Cause::GuardDied), _) | (None, None) => {
                 ended(Outcome::Lost, Exit::Lost, "lost the lock: the job's guard process was killed".into())

@@ -2,6 +2,7 @@
 
 use super::attempt::Cover;
 use crate::lock::{Loss, Mode, Pause, Report, Request, Skip, Wait};
+use crate::store::Fault;
 use crate::text::span;
 
 pub fn start(cover: &Cover) -> String {
@@ -43,14 +44,13 @@ pub fn pause(pause: &Pause) -> String {
     format!("paused by {by}{until}{reason}; `cronlock resume` lifts it")
 }
 
-pub fn loss(loss: Option<&Loss>) -> String {
-    match loss {
-        Some(Loss::Silence(Some(fault))) => format!("it could not be renewed in time ({fault})"),
-        Some(Loss::Silence(None)) | None => {
-            "it was not renewed in time, as the backend was silent or cronlock was frozen".into()
-        }
-        Some(Loss::Revoked) => "the backend no longer has our lease".into(),
-        Some(Loss::Taken) => "another run has taken the key".into(),
+/// With no `loss`, the guard was first to see the deadline pass.
+pub fn loss(loss: Option<&Loss>, fault: Option<&Fault>) -> String {
+    match (loss, fault) {
+        (Some(Loss::Revoked), _) => "the backend no longer has our lease".into(),
+        (Some(Loss::Taken), _) => "another run has taken the key".into(),
+        (_, Some(fault)) => format!("it could not be renewed in time ({fault})"),
+        (_, None) => "it was not renewed in time, as the backend was silent or cronlock was frozen".into(),
     }
 }
 
