@@ -73,7 +73,9 @@ impl Copy {
     fn descends_from(&self, other: &Self) -> bool {
         let was_known =
             self.lineage.known.get(&other.place).is_some_and(|known| known.contains(&other.revision));
-        self.revision > other.revision && (was_known || (self.place < other.place && other.was_sent_to(self)))
+        // If the earlier store took the later one's last commit, the two share one history.
+        let (earlier, later) = if self.place < other.place { (self, other) } else { (other, self) };
+        self.revision > other.revision && (was_known || later.was_sent_to(earlier))
     }
 }
 
@@ -113,4 +115,30 @@ fn join(merged: &mut Snapshot, other: &Snapshot) -> Result<()> {
         combine::offer_entry(merged, name.clone(), record::encode(claim, theirs.revision)?);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Written by a commit of `revision` on top of `before`, which was sent to these stores.
+    fn copy(place: usize, [before, revision]: [u64; 2], sent_to: &[usize]) -> Copy {
+        let mut lineage = Lineage::default();
+        lineage.advance(revision, sent_to.iter().map(|store| (*store, before)));
+        let state = record::encode(&State::default(), revision).ok();
+        Copy { place, revision, lineage, snapshot: Snapshot { state, ..Snapshot::default() } }
+    }
+
+    #[test]
+    fn a_copy_that_was_read_long_before_the_other_is_its_ancestor() {
+        assert!(copy(1, [8, 9], &[0, 1]).descends_from(&copy(0, [1, 2], &[0, 1])));
+        assert!(!copy(1, [8, 9], &[1]).descends_from(&copy(0, [1, 2], &[0])));
+    }
+
+    #[test]
+    fn a_commit_that_the_later_store_can_no_longer_take_does_not_count() {
+        let winner = |second| state_revision(&merge(vec![copy(0, [1, 9], &[0, 1]), second]).unwrap().0);
+        assert_eq!(winner(copy(1, [0, 1], &[0, 1])), 9);
+        assert_eq!(winner(copy(1, [1, 5], &[1])), 5);
+    }
 }
