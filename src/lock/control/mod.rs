@@ -15,11 +15,11 @@ use super::claim::Occasion;
 use super::draft::Draft;
 use super::held::Output;
 use super::history::{MAX_KEPT_RUNS, Run, output_entry, run_entry};
-use super::link::{Edit, Link, persist};
+use super::link::{Edit, Link, contended, persist};
 use super::request::Key;
 use super::state::{Pause, State};
 use crate::clock::later;
-use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result, Snapshot, Store};
+use crate::store::{MAX_ENTRIES_PER_CALL, Result, Snapshot, Store};
 
 const STOP_POLL: Duration = Duration::from_millis(50);
 
@@ -192,7 +192,7 @@ impl Link {
             } else if self.store.erase(self.key.as_str(), snapshot.version).await? {
                 Ok(Forgotten::Done)
             } else {
-                Err(Fault::unreachable("other hosts keep changing the key"))
+                Err(contended())
             }
         })
         .await
