@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use cronlock::store::{Bell, Change, Fault, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Version};
+use cronlock::store::{Bell, Change, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Version};
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::zookeeper::common::{self, Holder, LONG_TTL, rejection, state};
+use super::consensus::{self, Holder, LONG_TTL};
+use super::{assert_rejected, state};
+use crate::servers::LOOPBACK;
 use crate::servers::etcd::{Cluster, single};
-use crate::servers::zookeeper::LOOPBACK;
 use crate::support::pki::{Authority, Issued};
-use crate::support::process::{folder, free_port};
+use crate::support::process::folder;
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
 
-common::on_one_server!(single);
+consensus::on_one_server!(single);
 
 fn identity(cert: &Issued, key: &Issued) -> String {
     format!("&sslcert={}&sslkey={}", cert.cert.display(), key.key.display())
@@ -34,19 +35,8 @@ fn bad_urls_are_refused() {
         ("etcds://127.0.0.1?sslrootcert=/no/such.pem", "/no/such.pem"),
         (&format!("etcds://127.0.0.1?sslrootcert=system{mismatched}"), "sslcert with sslkey"),
     ] {
-        assert!(rejection(url).contains(cause), "{url}: {}", rejection(url));
+        assert_rejected(url, cause);
     }
-}
-
-#[test]
-#[ignore = "needs a server: see tests/run.sh"]
-fn a_member_that_is_down_is_passed_over() {
-    let (backend, down) = (POOL.get(single), format!("etcd://127.0.0.1:{}", free_port()));
-    block_on(async {
-        assert!(matches!(open(&down, "n").read("k", &[]).await, Err(Fault::Unreachable(_))));
-        let both = format!("{down},127.0.0.1:{}", backend.ports[0]);
-        open(&both, &unique()).read("k", &[]).await.unwrap();
-    });
 }
 
 #[test]
@@ -185,7 +175,7 @@ fn a_full_database_is_refused_and_reported() {
 fn a_lease_survives_a_restart_but_not_the_loss_of_data() {
     let mut server = Cluster::start(1);
     block_on(async {
-        common::no_version_repeats_after_data_is_lost(&server.url(), || {
+        consensus::no_version_repeats_after_data_is_lost(&server.url(), || {
             server.wipe();
             server.members[0].restart();
         })
@@ -202,10 +192,11 @@ fn a_cluster_works_while_it_has_a_quorum() {
     let mut cluster = Cluster::start(3);
     let url = cluster.url();
     block_on(async {
-        common::no_member_reads_stale(&url, &cluster.members).await;
+        consensus::no_member_reads_stale(&url, &cluster.members).await;
         let ready = Cluster::wait_until_ready;
-        common::a_lease_survives_the_loss_of_any_one(&url, &mut cluster, |it| &mut it.members, ready).await;
+        consensus::a_lease_survives_the_loss_of_any_one(&url, &mut cluster, |it| &mut it.members, ready)
+            .await;
         let leader = cluster.leader();
-        common::a_member_without_a_quorum_answers_nothing(&url, &mut cluster.members, leader).await;
+        consensus::a_member_without_a_quorum_answers_nothing(&url, &mut cluster.members, leader).await;
     });
 }

@@ -5,7 +5,8 @@ use std::process::Command;
 use cronlock::store::{Change, Commit, Fault, Version};
 use jiff::Timestamp;
 
-use super::postgres::any_sql::{self, acquiring, assert_unreachable, findings, first_read, lease, rejection};
+use super::any_sql::{self, acquiring, findings, first_read, lease};
+use super::{assert_rejected, assert_unreachable};
 use crate::servers::mysql::{Mysql, PASSWORD};
 use crate::support::pki::{Authority, Issued};
 use crate::support::process::output_of;
@@ -25,8 +26,7 @@ fn bad_urls_are_refused_without_connecting() {
         ("127.0.0.1/app?sslrootcert=/nonexistent/ca", "cannot read certificates from /nonexistent/ca"),
         ("127.0.0.1/app?sslcert=/nonexistent/crt", "both sslcert and sslkey"),
     ] {
-        let text = rejection(&format!("mysql://app@{rest}"));
-        assert!(text.contains(cause), "{text}");
+        assert_rejected(&format!("mysql://app@{rest}"), cause);
     }
 }
 

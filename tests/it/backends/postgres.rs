@@ -1,7 +1,5 @@
 //! What is particular to PostgreSQL. How options, files and variables combine is tested beside the code.
 
-pub(super) mod any_sql;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -9,7 +7,8 @@ use std::time::Duration;
 use cronlock::store::Fault;
 use cronlock::store::backend::{Access, opener};
 
-use self::any_sql::{acquiring, assert_unreachable, findings, first_read, lease, rejection};
+use super::any_sql::{self, acquiring, findings, first_read, lease};
+use super::{assert_rejected, assert_unreachable};
 use crate::servers::postgres::{PASSWORD, Postgres, pooled};
 use crate::support::pki::{Authority, Issued};
 use crate::support::process::{folder, free_port};
@@ -27,8 +26,7 @@ fn bad_urls_are_refused_without_connecting() {
         ("port=1,2", "one for each host"),
         ("port=x", "not a number"),
     ] {
-        let text = rejection(&format!("postgres://app@127.0.0.1/app?{options}"));
-        assert!(text.contains(cause), "{text}");
+        assert_rejected(&format!("postgres://app@127.0.0.1/app?{options}"), cause);
     }
 }
 

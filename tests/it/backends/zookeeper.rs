@@ -1,23 +1,22 @@
 //! What is particular to ZooKeeper.
 
-pub mod common;
-
 use std::process::Command;
 use std::time::Duration;
 
-use cronlock::store::{Bell, Change, Fault, Renewal};
+use cronlock::store::{Bell, Change, Renewal};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use self::common::{Holder, LONG_TTL, rejection, state};
-use crate::servers::Backend;
-use crate::servers::zookeeper::{Ensemble, LOOPBACK, single};
-use crate::support::process::{free_port, output_of};
+use super::consensus::{self, Holder, LONG_TTL};
+use super::{assert_rejected, state};
+use crate::servers::zookeeper::{Ensemble, single};
+use crate::servers::{Backend, LOOPBACK};
+use crate::support::process::output_of;
 use crate::support::relay::{Mishap, Relay};
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
 
-common::on_one_server!(single);
+consensus::on_one_server!(single);
 
 #[test]
 fn bad_urls_are_refused() {
@@ -33,19 +32,8 @@ fn bad_urls_are_refused() {
         #[cfg(feature = "zookeeper-tls")]
         ("zks://127.0.0.1?sslrootcert=/no/such.pem", "/no/such.pem"),
     ] {
-        assert!(rejection(url).contains(cause), "{url}: {}", rejection(url));
+        assert_rejected(url, cause);
     }
-}
-
-#[test]
-#[ignore = "needs a server: see tests/run.sh"]
-fn a_server_that_is_down_is_passed_over() {
-    let (backend, down) = (POOL.get(single), format!("zk://127.0.0.1:{}", free_port()));
-    block_on(async {
-        assert!(matches!(open(&down, "n").read("k", &[]).await, Err(Fault::Unreachable(_))));
-        let both = format!("{down},127.0.0.1:{}", backend.ports[0]);
-        open(&both, &unique()).read("k", &[]).await.unwrap();
-    });
 }
 
 #[test]
@@ -116,7 +104,7 @@ fn a_lease_survives_a_restart_but_not_the_loss_of_data() {
         let mut holder = Holder::new(&server.url(), LONG_TTL).await;
         server.members[0].restart();
         holder.keep().await;
-        common::no_version_repeats_after_data_is_lost(&server.url(), || {
+        consensus::no_version_repeats_after_data_is_lost(&server.url(), || {
             server.wipe();
             server.members[0].restart();
         })
@@ -129,14 +117,15 @@ fn a_lease_survives_a_restart_but_not_the_loss_of_data() {
 fn an_ensemble_works_while_it_has_a_quorum() {
     let mut ensemble = Ensemble::start(3);
     let url = ensemble.url();
-    common::an_outage_under_half_the_ttl_is_survived(&Backend::new(url.clone(), ensemble.ports(), ()));
+    consensus::an_outage_under_half_the_ttl_is_survived(&Backend::new(url.clone(), ensemble.ports(), ()));
     block_on(async {
-        common::no_member_reads_stale(&url, &ensemble.members).await;
+        consensus::no_member_reads_stale(&url, &ensemble.members).await;
         renewals_reconnect_without_ringing(&url).await;
         let ready = Ensemble::wait_until_ready;
-        common::a_lease_survives_the_loss_of_any_one(&url, &mut ensemble, |it| &mut it.members, ready).await;
+        consensus::a_lease_survives_the_loss_of_any_one(&url, &mut ensemble, |it| &mut it.members, ready)
+            .await;
         let follower = (ensemble.leader() + 1) % 3;
-        common::a_member_without_a_quorum_answers_nothing(&url, &mut ensemble.members, follower).await;
+        consensus::a_member_without_a_quorum_answers_nothing(&url, &mut ensemble.members, follower).await;
     });
 }
 
@@ -208,7 +197,7 @@ fn tls_checks_both_ends() {
     use std::fs;
 
     use crate::support::pki::Authority;
-    use crate::support::process::folder;
+    use crate::support::process::{folder, free_port};
 
     let (folder, port) = (folder(), free_port());
     let (ours, theirs) = (Authority::new(folder.path(), "ours"), Authority::new(folder.path(), "theirs"));

@@ -5,8 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::Backend;
-use super::zookeeper::{LOOPBACK, Member};
+use super::{Backend, LOOPBACK, Member};
 use crate::support::process::{command_at, folder, free_port, output_of};
 use crate::support::{wait_for, wait_until};
 

@@ -1,16 +1,21 @@
 //! Real servers on loopback, each in a temporary folder.
 
 pub mod etcd;
+mod member;
 pub mod mysql;
 pub mod postgres;
 pub mod redis;
 pub mod zookeeper;
 
 use std::any::Any;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex, Weak};
 
+pub use self::member::Member;
 use crate::support::process::folder;
 use crate::support::relay::Relay;
+
+pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// A running backend. Tests share one, each in a namespace of its own, and must not harm it.
 pub struct Backend {

@@ -11,8 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
 
-use super::Backend;
-use super::zookeeper::LOOPBACK;
+use super::{Backend, LOOPBACK};
 use crate::support::pki::Issued;
 use crate::support::process::{Daemon, folder, free_port, output_of};
 use crate::support::wait_until;

@@ -7,8 +7,7 @@ use nix::sys::signal::Signal;
 use redis::{Connection, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::Backend;
-use super::zookeeper::LOOPBACK;
+use super::{Backend, LOOPBACK};
 use crate::support::process::{Daemon, command_at, folder, free_port};
 use crate::support::{DEADLINE, wait_until};
 

@@ -2,19 +2,15 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
-use std::path::PathBuf;
-use std::process::Command;
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::Backend;
-use crate::support::process::{Daemon, command_at, folder, free_port};
+pub use super::{LOOPBACK, Member};
+use crate::support::process::{command_at, folder, free_port};
 use crate::support::wait_for;
-
-pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// Sessions of 1 s to 60 s are granted as asked, and expire at most 0.1 s late.
 const SETTINGS: &str = "tickTime=100
@@ -37,45 +33,6 @@ const JVM: &[&str] = &["-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 pub fn single() -> Backend {
     let server = Ensemble::start(1);
     Backend::new(server.url(), server.ports(), server)
-}
-
-/// One server of a ZooKeeper ensemble or an etcd cluster.
-pub struct Member {
-    /// Where it serves clients.
-    pub address: SocketAddr,
-    command: Command,
-    log: PathBuf,
-    daemon: Option<Daemon>,
-}
-
-impl Member {
-    pub fn start(address: SocketAddr, command: Command, log: PathBuf) -> Self {
-        let mut member = Self { address, command, log, daemon: None };
-        member.restart();
-        member
-    }
-
-    pub fn kill(&mut self) {
-        self.daemon = None;
-    }
-
-    /// Starts it again on the same data. It does not wait: a member alone may never be ready.
-    pub fn restart(&mut self) {
-        self.kill();
-        self.daemon = Some(Daemon::start(&mut self.command, &self.log, || true));
-    }
-
-    pub fn freeze(&self) {
-        self.daemon.as_ref().unwrap().signal(Signal::SIGSTOP);
-    }
-
-    pub fn thaw(&self) {
-        self.daemon.as_ref().unwrap().signal(Signal::SIGCONT);
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.daemon.is_some()
-    }
 }
 
 pub struct Ensemble {

@@ -6,6 +6,7 @@ use cronlock::store::backend::opener;
 use cronlock::store::{Bell, Fault};
 
 use super::{assert_renews, hold, state, wake};
+use crate::backends::assert_rejected;
 use crate::servers::redis::Redis;
 use crate::support::block_on;
 use crate::support::pki::Authority;
@@ -30,8 +31,7 @@ fn a_bad_url_is_refused_before_connecting() {
         ("redis+sentinel://a/main?sentinel_password_file=/absent", "/absent"),
         ("redis+cluster://a/1", "only database 0"),
     ] {
-        let error = format!("{:#}", opener(url, &access("n")).err().expect(url));
-        assert!(error.contains(cause), "{url} gave {error}");
+        assert_rejected(url, cause);
     }
 }
 

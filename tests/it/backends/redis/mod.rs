@@ -7,17 +7,14 @@ mod single;
 
 use std::time::Duration;
 
-use cronlock::store::{Change, Fault, Lease, LeaseChange, Renewal, Store};
+use cronlock::store::{Change, Lease, LeaseChange, Renewal, Store};
 use uuid::Uuid;
 
+use super::{assert_unreachable, state};
 use crate::servers;
 use crate::support::block_on;
 use crate::support::relay::Condition;
 use crate::support::store::{open, patiently, write};
-
-fn state(text: &str) -> Change {
-    Change { state: text.into(), ..Change::default() }
-}
 
 fn new_lease() -> Lease {
     Lease { id: Uuid::new_v4(), ttl: Duration::from_secs(300) }
@@ -44,11 +41,6 @@ async fn assert_renews(store: &mut dyn Store, key: &str, lease: Lease) {
 
 async fn wake(store: &mut dyn Store, key: &str, lease: Lease) {
     write(store, key, Change { wake: vec![lease.id], ..state("{}") }).await;
-}
-
-#[track_caller]
-fn assert_unreachable<T: std::fmt::Debug>(result: Result<T, Fault>, cause: &str) {
-    assert!(matches!(&result, Err(Fault::Unreachable(text)) if text.contains(cause)), "{result:?}");
 }
 
 /// The shared fault tests count on this.

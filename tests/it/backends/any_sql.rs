@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cronlock::store::backend::opener;
 use cronlock::store::{Change, Commit, Fault, Lease, LeaseChange, Renewal, Store, Version};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
+use super::assert_unreachable;
 use crate::support::relay::{Mishap, Relay};
-use crate::support::store::{access, open, patiently, read, write};
+use crate::support::store::{open, patiently, read, write};
 use crate::support::{DEADLINE, block_on, unique, wait_until};
 
 pub type Sql<'a> = &'a dyn Fn(&str) -> String;
@@ -28,19 +28,9 @@ pub fn acquiring(lease: Lease) -> Change {
     }
 }
 
-/// The line with which a URL is refused before any connection is made.
-pub fn rejection(url: &str) -> String {
-    format!("{:#}", opener(url, &access("n")).err().expect(url))
-}
-
 /// What one read gives, with no second try.
 pub fn first_read(url: &str) -> Result<(), Fault> {
     block_on(open(url, "n").read("k", &[])).map(drop)
-}
-
-#[track_caller]
-pub fn assert_unreachable<T: std::fmt::Debug>(result: Result<T, Fault>, cause: &str) {
-    assert!(matches!(&result, Err(Fault::Unreachable(text)) if text.contains(cause)), "{result:?}");
 }
 
 pub fn findings(url: &str) -> String {

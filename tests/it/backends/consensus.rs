@@ -7,17 +7,14 @@ use cronlock::store::{Bell, Change, Commit, Fault, Lease, LeaseChange, Renewal, 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
-use crate::servers::Backend;
-use crate::servers::zookeeper::Member;
+use super::state;
+use crate::servers::{Backend, Member};
+use crate::support::process::free_port;
 use crate::support::relay::Condition;
 use crate::support::store::{access, open, patiently, read, write};
 use crate::support::{block_on, unique};
 
 pub const LONG_TTL: Duration = Duration::from_secs(30);
-
-pub fn state(text: &str) -> Change {
-    Change { state: text.into(), ..Change::default() }
-}
 
 /// A store that holds a lease on the key `k`.
 pub struct Holder {
@@ -57,9 +54,13 @@ impl Holder {
     }
 }
 
-/// The error of a URL that is refused without connecting.
-pub fn rejection(url: &str) -> String {
-    format!("{:#}", opener(url, &access("n")).err().expect("the URL was accepted"))
+pub fn a_server_that_is_down_is_passed_over(backend: &Backend) {
+    let (scheme, up) = backend.urls[0].split_once("://").unwrap();
+    let down = format!("{scheme}://127.0.0.1:{}", free_port());
+    block_on(async {
+        assert!(matches!(open(&down, "n").read("k", &[]).await, Err(Fault::Unreachable(_))));
+        open(&format!("{down},{up}"), &unique()).read("k", &[]).await.unwrap();
+    });
 }
 
 /// The outage begins just before a renewal, and the holder gives up at 0.75 TTL.
@@ -220,7 +221,8 @@ pub async fn no_version_repeats_after_data_is_lost(url: &str, wipe: impl FnOnce(
 /// Makes the tests that need only one shared server.
 macro_rules! on_one_server {
     ($start:path) => {
-        $crate::backends::zookeeper::common::on_one_server!($start:
+        $crate::backends::consensus::on_one_server!($start:
+            a_server_that_is_down_is_passed_over
             an_outage_under_half_the_ttl_is_survived
             a_slow_link_is_not_taken_for_a_dead_one
             a_holder_cut_off_for_too_long_has_lost
@@ -236,7 +238,7 @@ macro_rules! on_one_server {
             #[test]
             #[ignore = "needs a server: see tests/run.sh"]
             fn $test() {
-                $crate::backends::zookeeper::common::$test(&POOL.get($start));
+                $crate::backends::consensus::$test(&POOL.get($start));
             }
         )*
     };
