@@ -16,6 +16,9 @@ mod support;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
 use self::support::cli::Site;
 
 const SECTIONS: [(&str, fn()); 8] = [
@@ -58,6 +61,12 @@ fn time(command: &mut Command, code: i32) -> f64 {
     let taken = start.elapsed().as_secs_f64() * 1e3;
     assert_eq!(status.code(), Some(code), "{command:?}");
     taken
+}
+
+/// The milliseconds of processor time that our ended children and theirs have used.
+fn processor_time() -> f64 {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e3
 }
 
 fn median(samples: impl IntoIterator<Item = f64>) -> f64 {

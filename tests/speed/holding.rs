@@ -95,15 +95,18 @@ pub fn hand_over() {
     let (cronlock, etcdctl) =
         ("cronlock run --key k --wait --", format!("{} --", etcdctl_lock(&endpoint, "queue")));
     let in_etcd = || etcd.etcdctl("get --prefix --keys-only queue").split_whitespace().count() - 1;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let in_kernel = || fs::read_to_string("/proc/locks").unwrap().matches("-> FLOCK").count();
+    let (mut ours, mut theirs, mut flock) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..5 {
         ours.extend(drain(&site, cronlock, 10, || site.state().queue.len(), || ()));
         theirs.extend(drain(&site, &etcdctl, 10, in_etcd, || ()));
+        flock.extend(drain(&site, "/usr/bin/flock file", 10, in_kernel, || ()));
     }
     let (ours, theirs) = (median(ours), median(theirs));
     println!(
-        "start to start, 10 waiters: cronlock on Redis {ours:.2} ms, etcdctl lock {theirs:.2} ms, ratio {:.2}",
-        ours / theirs
+        "start to start, 10 waiters: cronlock on Redis {ours:.2} ms, etcdctl lock {theirs:.2} ms, ratio {:.2}; flock {:.2} ms",
+        ours / theirs,
+        median(flock)
     );
 
     for count in [20, 200] {

@@ -1,11 +1,12 @@
 //! What one run of `/bin/true` costs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::servers::{self, Backend, zookeeper};
 use crate::support::cli::Site;
 use crate::support::relay::Condition;
-use crate::{command, etcdctl_lock, interleave, time};
+use crate::{command, etcdctl_lock, interleave, median, processor_time, time};
 
 /// Each round claims a new id, so the guard, the claim and the record are all paid for.
 const RUN: &str = "cronlock run --key k --id ROUND -- /bin/true";
@@ -45,6 +46,9 @@ pub fn added_time() {
             (format!("{name}, skip"), site, SKIP.into(), 75),
         ]);
     }
+    let redis = &sites[1].1;
+    redis.write("config", format!("backend = {:?}\n[jobs.k]\ntimeout = '1h'\n", redis.urls[0]));
+    cases.push(("Redis, config file".into(), redis, RUN.replace("ROUND", "cROUND"), 0));
     if let Ok(dislock) = std::env::var("DISLOCK") {
         let table = "CREATE TABLE key_value (key text PRIMARY KEY, value text NOT NULL, expire_at timestamptz NOT NULL)";
         postgres.shell(&format!("psql -qc '{table}' $CRONLOCK_BACKEND")).ok();
@@ -52,20 +56,30 @@ pub fn added_time() {
             format!("/usr/bin/env LOCK_KEY=k LOCK_STRATEGY=lease {dislock} CRONLOCK_BACKEND /bin/true");
         cases.push(("dislock".into(), postgres, line, 0));
     }
+    let mut work = BTreeMap::<String, Vec<f64>>::new();
     let medians = interleave(101, &cases, |(name, site, line, code), round| {
         let mut command = command(site, &line.replace("ROUND", &round.to_string()));
-        // Half of flock's cost is loading the locale.
-        time(if name.ends_with("no locale") { command.env_remove("LANG") } else { &mut command }, *code)
+        match &**name {
+            // Half of flock's cost is loading the locale.
+            "flock, no locale" => command.env_remove("LANG"),
+            "Redis, config file" => command.env_remove("CRONLOCK_BACKEND").env("CRONLOCK_CONFIG", "config"),
+            _ => &mut command,
+        };
+        let (before, taken) = (processor_time(), time(&mut command, *code));
+        work.entry(name.clone()).or_default().push(processor_time() - before);
+        taken
     });
+    let work_of = |name: &str| median(work[name].iter().copied()) - median(work["/bin/true"].iter().copied());
     let added = |case: usize| medians[case] - medians[0];
-    println!("{:<26}{:>9}{:>9}{:>9}{:>11}", "", "ms", "added", "x flock", "x etcdctl");
+    println!("{:<26}{:>9}{:>9}{:>9}{:>11}{:>11}", "", "ms", "added", "x flock", "x etcdctl", "added CPU");
     for (case, (name, ..)) in cases.iter().enumerate() {
         println!(
-            "{name:<26}{:>9.2}{:>9.2}{:>9.2}{:>11.2}",
+            "{name:<26}{:>9.2}{:>9.2}{:>9.2}{:>11.2}{:>11.2}",
             medians[case],
             added(case),
             added(case) / added(1),
-            added(case) / added(2)
+            added(case) / added(2),
+            work_of(name)
         );
     }
 }
