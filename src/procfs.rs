@@ -46,7 +46,7 @@ impl Stat {
         // The name may itself hold spaces and brackets.
         let (pid, rest) = line.split_once(" (")?;
         let (name, rest) = rest.rsplit_once(") ")?;
-        let fields: Vec<_> = rest.split(' ').collect();
+        let fields: Vec<_> = rest.split(' ').take(20).collect();
         let number = |index: usize| fields.get(index)?.parse().ok();
         Some(Self {
             pid: pid.parse().ok()?,

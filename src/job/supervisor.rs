@@ -39,6 +39,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// Call it before any thread is started, so that they all inherit the mask.
     pub fn new() -> io::Result<Self> {
+        sys::use_one_heap();
         let all = SigSet::all();
         let inherited = Inherited {
             mask: all.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,

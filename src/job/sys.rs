@@ -23,6 +23,11 @@ use crate::procfs::Stat;
 /// The libc crate lacks it on most targets.
 const F_SETSIG: c_int = 10;
 
+// With the unwinder linked in, there is one shared library less to load at each start.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "+whole-archive,-bundle")]
+unsafe extern "C" {}
+
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 /// Rust's runtime ignores SIGPIPE and fills closed standard streams before `main`. This runs
@@ -43,6 +48,15 @@ static NOTE_INHERITANCE: extern "C" fn() = {
     }
     note
 };
+
+/// glibc gives each thread a heap of its own. Ours take turns, and can reuse each other's pages.
+pub fn use_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes plain numbers, and is called before any thread is started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
 
 pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and a null new action only queries.
@@ -167,7 +181,7 @@ impl Exec<'_> {
             failure.store(error as i32, Ordering::Relaxed);
             127
         });
-        let mut stack = [0; 32 << 10];
+        let mut stack = [0; 16 << 10];
         // SAFETY: this thread is suspended until the child has gone on or ended. The child makes only
         // system calls, within its stack, and has no signal handler that could run.
         let child = unsafe {
