@@ -148,7 +148,8 @@ impl Driver for Mysql {
                 format!("UPDATE cronlock_keys SET version = {new}, state = {state} WHERE {ours} AND version = {old}")
             }
         }];
-        steps.push("SET @won = ROW_COUNT() = 1".into());
+        // ROW_COUNT would count a duplicate too, if a proxy has logged in with CLIENT_FOUND_ROWS.
+        steps.push(format!("SELECT COUNT(*) INTO @won FROM cronlock_keys WHERE {ours} AND version = {new}"));
         steps.extend(change.put.iter().map(|(name, value)| {
             format!(
                 "REPLACE INTO cronlock_entries (namespace, lock_key, name, value)

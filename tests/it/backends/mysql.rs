@@ -1,6 +1,9 @@
 //! What is particular to MySQL and MariaDB.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
+use std::thread;
 
 use cronlock::store::{Change, Commit, Fault, Version};
 use jiff::Timestamp;
@@ -48,6 +51,35 @@ fn hostile_defaults_change_nothing() {
     assert_eq!(server.sql("SHOW GLOBAL STATUS LIKE 'Innodb_deadlocks'"), "Innodb_deadlocks\t0");
     assert!(!server.log().contains("Duplicate"));
     assert_eq!(findings(&server.url()), "");
+}
+
+/// ProxySQL may log in so, and a row that an upsert leaves as it is then counts as affected.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_proxy_that_asks_for_found_rows_makes_no_second_winner() {
+    const CLIENT_FOUND_ROWS: u8 = 2;
+    let (server, proxy) = (Mysql::new(), TcpListener::bind(("127.0.0.1", 0)).unwrap());
+    let url = server.url().replace(&server.port.to_string(), &proxy.local_addr().unwrap().port().to_string());
+    let port = server.port;
+    thread::spawn(move || {
+        for mut client in proxy.incoming().flatten() {
+            let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let (mut answers, mut back) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            thread::spawn(move || (io::copy(&mut answers, &mut back), back.shutdown(Shutdown::Both)));
+            // The login's header, and the first byte of its capabilities.
+            let mut start = [0; 5];
+            client.read_exact(&mut start).unwrap();
+            start[4] |= CLIENT_FOUND_ROWS;
+            server.write_all(&start).unwrap();
+            thread::spawn(move || io::copy(&mut client, &mut server));
+        }
+    });
+    block_on(async {
+        let (store, first) = (&mut *open(&url, "n"), lease());
+        write(store, "k", acquiring(first)).await;
+        assert_eq!(store.commit("k", Version::ABSENT, &acquiring(lease())).await, Ok(Commit::Conflict));
+        assert_eq!(read(store, "k", &[]).await.leases, [first.id].into());
+    });
 }
 
 #[test]
@@ -108,7 +140,7 @@ fn outages_are_worth_another_try() {
         },
         &|| drop(server.sql("XA ROLLBACK 'held'")),
     );
-    let _crowd = [(); 12].map(|()| std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap());
+    let _crowd = [(); 12].map(|()| TcpStream::connect(("127.0.0.1", server.port)).unwrap());
     assert_unreachable(first_read(url), "many connections");
 }
 
