@@ -216,10 +216,12 @@ impl Driver for Connection {
     fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
         let path = self.lease(key, lease.id);
         let id = etcd_lease(&path);
-        let Some(granted) = self.keep_alive(id)? else { return Ok(Renewal::Gone) };
-        // This comes second because it needs a quorum: a deposed leader still answers keepalives.
-        let found = self.gateway.post("kv/range", &one(&path))?.body;
-        Ok(if number(&found["kvs"][0]["lease"]) == id { Renewal::Kept(granted) } else { Renewal::Gone })
+        // A deposed leader answers keepalives until it hears of its successor. The read needs a
+        // quorum, so it brings that news first, and any later election starts the TTL again.
+        if number(&self.gateway.post("kv/range", &one(&path))?.body["kvs"][0]["lease"]) != id {
+            return Ok(Renewal::Gone);
+        }
+        Ok(self.keep_alive(id)?.map_or(Renewal::Gone, Renewal::Kept))
     }
 
     fn erase(&mut self, key: &str, version: Version) -> Result<bool> {

@@ -1,8 +1,10 @@
 //! What is particular to etcd.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cronlock::store::{Bell, Change, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Version};
+use futures_util::future::join_all;
+use serde_json::Value;
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -198,5 +200,35 @@ fn a_cluster_works_while_it_has_a_quorum() {
             .await;
         let leader = cluster.leader();
         consensus::a_member_without_a_quorum_answers_nothing(&url, &mut cluster.members, leader).await;
+    });
+}
+
+/// The new leader counts the TTL from its election, and does not hear of such a keepalive.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_keepalive_that_a_deposed_leader_answers_does_not_count() {
+    const DEPOSED_FOR: Duration = Duration::from_secs(4);
+    let cluster = Cluster::start(3);
+    let old = cluster.leader();
+    let url = format!("etcd://{}", cluster.members[old].address);
+    block_on(async {
+        let mut holders = join_all((0..20).map(|_| Holder::new(&url, LONG_TTL))).await;
+        cluster.members[old].freeze();
+        assert_ne!(cluster.leader(), old);
+        sleep(DEPOSED_FOR).await;
+        let began = Instant::now();
+        let thaw = async {
+            // The requests are waiting for it, as is the news of the election.
+            sleep(Duration::from_millis(200)).await;
+            cluster.members[old].thaw();
+        };
+        tokio::join!(join_all(holders.iter_mut().map(Holder::keep)), thaw);
+        for id in cluster.etcdctl("lease list").lines().skip(1) {
+            let lease: Value =
+                serde_json::from_str(&cluster.etcdctl(&format!("lease timetolive {id} -w json"))).unwrap();
+            // etcd rounds it down.
+            let left = Duration::from_secs(lease["ttl"].as_u64().unwrap() + 1);
+            assert!(began.elapsed() + left >= LONG_TTL, "{left:?} left after {:?}", began.elapsed());
+        }
     });
 }
