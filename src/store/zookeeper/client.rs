@@ -1,9 +1,10 @@
 //! The driver's client, with a bound on the numbers that it has given to requests.
 //!
 //! A server matches a committed write to a waiting request by session and number alone, and the
-//! driver numbers each connection's requests from 1. If a write from an earlier connection is still
-//! on its way, a follower takes it for the new one of that number and gives the wrong answer.
-//! So a resumed session must pass over the numbers of unanswered writes.
+//! driver numbers each connection's requests from 1. A server that has yet to apply a write from an
+//! earlier connection takes it for the new one of that number, and gives the wrong answer. Nor does
+//! the driver say what it has seen, so a server that lags does not turn it away. A session that is
+//! resumed after a failure must therefore pass over the numbers that it has used.
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ mod session;
 mod tls;
 mod tree;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,13 +126,22 @@ impl Store for ZooKeeper {
                 "ZooKeeper takes {MAX_REQUEST_BYTES} bytes in one write, not {size}; store less with a run"
             )));
         }
-        let write = async |tree: &Tree, client: &Client| tree.commit(client, key, version, change).await;
+        let tries = Cell::new(0);
+        let write = async |tree: &Tree, client: &Client| {
+            tries.set(tries.get() + 1);
+            tree.commit(client, key, version, change).await
+        };
         let (version, granted) = if change.started().is_some() {
             self.leasing(write).await.map(|(version, lasts)| (version, Some(lasts)))?
         } else {
             (self.session.call(async |client| write(&self.tree, client).await).await?, None)
         };
-        Ok(version.map_or(Commit::Conflict, |version| Commit::Done { version, granted }))
+        match version {
+            Some(version) => Ok(Commit::Done { version, granted }),
+            // A repeat may have met its own first try.
+            None if tries.get() > 1 => Err(Fault::unreachable("a write was not acknowledged")),
+            None => Ok(Commit::Conflict),
+        }
     }
 
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {

@@ -40,9 +40,13 @@ pub struct Session {
     connection: Option<Connection>,
     dialled: Moment,
     watch: Option<Arc<Watch>>,
-    /// Those of the connection, while a write on it may be unanswered.
-    in_doubt: Option<Numbers>,
-    /// A write with a number up to this may yet reach the leader.
+    /// The next server may have yet to apply one of our writes.
+    in_doubt: bool,
+    /// Those of the latest connection.
+    numbers: Numbers,
+    /// The highest number on any earlier connection.
+    earlier_numbers: usize,
+    /// The numbers up to this were used before the latest doubt, and are not used for writes again.
     spent_numbers: usize,
 }
 
@@ -63,7 +67,9 @@ impl Session {
         Self {
             standalone: false,
             has_leased: false,
-            in_doubt: None,
+            in_doubt: false,
+            numbers: Numbers::default(),
+            earlier_numbers: 0,
             spent_numbers: 0,
             servers,
             patience,
@@ -127,6 +133,8 @@ impl Session {
                 Setback::Fault(fault @ Fault::Refused(_)) => return Err(fault),
                 Setback::Fault(fault) => {
                     self.connection = None;
+                    // Unlike a scout's, the next server has not shown that it has caught up.
+                    self.in_doubt = true;
                     self.server += 1;
                     failures += 1;
                     if failures > self.servers() {
@@ -145,10 +153,10 @@ impl Session {
         self.connection.take_if(|connection| !connection.is_up());
         loop {
             if let Some(connection) = &self.connection {
-                self.in_doubt = Some(connection.client.numbers.clone());
+                self.in_doubt = true;
                 return match self.scouted(work(&connection.client), patience, patience).await? {
                     Ok(value) => {
-                        self.in_doubt = None;
+                        self.in_doubt = false;
                         Ok(value)
                     }
                     Err(tree::Error::Fault(fault)) => Err(Setback::Fault(fault)),
@@ -157,7 +165,7 @@ impl Session {
                     )),
                 };
             }
-            self.leave_unanswered_writes();
+            self.leave_earlier_writes();
             let session = self.established.as_ref().map(|(session, _)| session.clone());
             let (dialled, resuming) = (Moment::now(), session.is_some());
             let head_start = if self.servers() > 1 { patience.min(HEAD_START) } else { patience };
@@ -174,11 +182,12 @@ impl Session {
     }
 
     /// Sees to it that no new write is taken for one of them. One server alone keeps them in order.
-    fn leave_unanswered_writes(&mut self) {
-        match self.in_doubt.take().filter(|_| !self.standalone) {
-            Some(numbers) if self.has_leased => self.spent_numbers = numbers.used(),
-            Some(_) => self.established = None,
-            None => {}
+    fn leave_earlier_writes(&mut self) {
+        self.earlier_numbers = self.earlier_numbers.max(self.numbers.used());
+        match std::mem::take(&mut self.in_doubt) && !self.standalone {
+            true if self.has_leased => self.spent_numbers = self.earlier_numbers,
+            true => self.established = None,
+            false => {}
         }
     }
 
@@ -234,8 +243,9 @@ impl Session {
 
     fn adopt(&mut self, mut connection: Connection, dialled: Moment) {
         if self.established.is_none() {
-            (self.in_doubt, self.spent_numbers) = (None, 0);
+            (self.in_doubt, self.earlier_numbers, self.spent_numbers) = (false, 0, 0);
         }
+        self.numbers = connection.client.numbers.clone();
         connection.client.pass_over(self.spent_numbers);
         if let Some(watch) = &self.watch {
             connection.watch(watch.clone());

@@ -7,10 +7,10 @@ use cronlock::store::{Bell, Change, Commit, Fault, Lease, LeaseChange, Renewal, 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
-use super::state;
+use super::{assert_unreachable, state};
 use crate::servers::{Backend, Member};
 use crate::support::process::free_port;
-use crate::support::relay::Condition;
+use crate::support::relay::{Condition, Mishap};
 use crate::support::store::{access, open, patiently, read, write};
 use crate::support::{block_on, unique};
 
@@ -110,6 +110,18 @@ pub fn a_holder_cut_off_for_too_long_has_lost(backend: &Backend) {
         assert!(read(other, "k", &[]).await.leases.is_empty());
         holder.start_again().await;
         holder.keep().await;
+    });
+}
+
+pub fn a_commit_whose_answer_is_lost_is_no_conflict(backend: &Backend) {
+    block_on(async {
+        let (relay, urls) = backend.relayed();
+        let mut holder = Holder::new(&urls[0], LONG_TTL).await;
+        // etcd gets this state in base64.
+        let text = if urls[0].starts_with("etcd") { "bG9zdCE=" } else { "lost!" };
+        relay.trap(text, Mishap::Reset);
+        assert_unreachable(holder.store.commit("k", holder.version, &state("lost!")).await, "");
+        assert_eq!(read(&mut *holder.store, "k", &[]).await.state.as_deref(), Some("lost!"));
     });
 }
 
@@ -226,6 +238,7 @@ macro_rules! on_one_server {
             an_outage_under_half_the_ttl_is_survived
             a_slow_link_is_not_taken_for_a_dead_one
             a_holder_cut_off_for_too_long_has_lost
+            a_commit_whose_answer_is_lost_is_no_conflict
             an_erased_lease_is_gone
             a_watch_rings_when_the_link_breaks_and_works_after
             a_scan_of_many_keys_takes_few_round_trips

@@ -8,11 +8,11 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::consensus::{self, Holder, LONG_TTL};
-use super::{assert_rejected, state};
+use super::{assert_rejected, assert_unreachable, state};
 use crate::servers::zookeeper::{Ensemble, single};
 use crate::servers::{Backend, LOOPBACK};
 use crate::support::process::output_of;
-use crate::support::relay::{Mishap, Relay};
+use crate::support::relay::{Condition, Mishap, Relay};
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
 
@@ -155,15 +155,17 @@ fn hanging_up_never_ends_the_session() {
     block_on(join_all((0..10).map(hold)));
 }
 
-/// A follower would give the result of the one write as that of the other.
+/// A follower would give the result of the one write as that of the other. It may not have applied
+/// even a write that another server has answered.
 #[test]
 #[ignore = "needs a server: see tests/run.sh"]
-fn the_number_of_an_unanswered_write_is_not_used_again() {
+fn the_number_of_a_write_is_not_used_again_after_a_failure() {
     const SET_DATA_NUMBER_ONE: &str = "\0\0\0\x01\0\0\0\x05";
     let ensemble = Ensemble::start(3);
     let relay = Relay::to(&ensemble.ports());
     block_on(async {
         let mut holder = Holder::new(&relay.reroute(&ensemble.url()), LONG_TTL).await;
+        let mut idle = Holder::new(&relay.reroute(&ensemble.url()), LONG_TTL).await;
         for is_first in [true, false, false] {
             // So old a connection is replaced for a renewal.
             sleep(LONG_TTL / 40).await;
@@ -171,6 +173,13 @@ fn the_number_of_an_unanswered_write_is_not_used_again() {
             holder.keep().await;
             assert_eq!(relay.trap_was_sprung(), is_first);
         }
+
+        // All its writes were answered, and it moves on because its server turns it away.
+        relay.set(Condition::Refusing);
+        assert_unreachable(idle.store.renew("k", idle.lease).await, "is down");
+        relay.set(Condition::Clear);
+        idle.keep().await;
+        assert!(!relay.trap_was_sprung());
     });
 }
 
