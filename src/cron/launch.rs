@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::daemon;
 use crate::clock::{Moment, between, later};
 use crate::procfs::{self, Stat};
 
-const DAEMONS: [&str; 3] = ["cron", "crond", "supercronic"];
 /// Only a CI runner sets these, for one job. A bare `CI` is also set in images and crontabs.
 const CI_JOB_VARIABLES: [&str; 5] =
     ["GITHUB_ACTIONS", "GITLAB_CI", "BUILD_TAG", "TEAMCITY_VERSION", "TF_BUILD"];
@@ -41,7 +41,8 @@ impl Caller {
         Scene {
             lineage: procfs::lineage(),
             is_set: &is_set,
-            name_of: &|pid| Stat::of(pid).filter(|stat| !stat.is_zombie).map(|stat| stat.name),
+            is_alive: &|pid| Stat::of(pid).is_some_and(|stat| !stat.is_zombie),
+            is_crons_session: &daemon::is_in_session,
             start_of: &|stat| now.checked_sub(uptime.since(stat.started())).unwrap_or(now),
             now,
         }
@@ -66,8 +67,8 @@ struct Scene<'a> {
     /// From this process upwards.
     lineage: &'a [Stat],
     is_set: &'a dyn Fn(&str) -> bool,
-    /// `None` unless the process is alive.
-    name_of: &'a dyn Fn(i32) -> Option<String>,
+    is_alive: &'a dyn Fn(i32) -> bool,
+    is_crons_session: &'a dyn Fn(i32) -> bool,
     start_of: &'a dyn Fn(&Stat) -> Timestamp,
     now: Timestamp,
 }
@@ -86,32 +87,28 @@ impl Scene<'_> {
     /// A terminal means a person, unless it is the daemon's own, as under `docker run -t`.
     fn line_below_cron(&self) -> Option<&Stat> {
         let terminal = self.lineage.first()?.terminal;
-        let (line, daemon) = self.pairs().find(|(_, parent)| DAEMONS.contains(&&*parent.name))?;
-        (terminal == 0 || terminal == daemon.terminal).then_some(line)
+        let (line, cron) = self.pairs().find(|(_, parent)| daemon::is_cron(parent))?;
+        (terminal == 0 || terminal == cron.terminal).then_some(line)
     }
 
     /// A trailing `&` ends the line's shell, and `hidepid` hides the daemon.
     fn line_cut_off_from_cron(&self) -> Option<&Stat> {
         let own = self.lineage.first()?;
-        let has_lost =
-            |ours: i32, parents: i32| ours > 0 && ours != parents && (self.name_of)(ours).is_none();
+        let has_lost = |ours: i32, parents: i32| ours > 0 && ours != parents && !(self.is_alive)(ours);
         let is_orphan = |(child, parent): &(&Stat, &Stat)| {
             has_lost(child.group, parent.group) || has_lost(child.session, parent.session)
         };
-        // busybox and supercronic pass on their own session and environment.
-        let is_in_crons_session =
-            || (self.name_of)(own.session).is_some_and(|name| DAEMONS.contains(&&*name));
-        if (own.terminal != 0 || OTHER_CALLERS_VARIABLES.into_iter().any(self.is_set))
-            && !is_in_crons_session()
-        {
-            return None;
-        }
         let below_hidden = self.lineage.last().filter(|oldest| oldest.parent != 0);
         let line = self.pairs().find(is_orphan).map(|(child, _)| child).or(below_hidden)?;
         let start = (self.start_of)(line);
         let began_like_a_line =
             start.as_second().rem_euclid(60) < LATEST_START_SECOND && (self.is_set)("LOGNAME");
-        (between(start, self.now) < MINUTE || began_like_a_line).then_some(line)
+        if between(start, self.now) >= MINUTE && !began_like_a_line {
+            return None;
+        }
+        let has_other_caller = own.terminal != 0 || OTHER_CALLERS_VARIABLES.into_iter().any(self.is_set);
+        // busybox and supercronic pass on their own session, terminal and environment.
+        (!has_other_caller || (self.is_crons_session)(own.session)).then_some(line)
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&Stat, &Stat)> {
@@ -151,13 +148,8 @@ mod tests {
         Scene {
             lineage: &processes.iter().enumerate().map(stat).collect::<Vec<_>>(),
             is_set: &|name| variables.contains(&name),
-            name_of: &|pid| {
-                processes
-                    .iter()
-                    .chain([&BUSYBOX])
-                    .find(|process| process.1 == pid)
-                    .map(|process| process.0.into())
-            },
+            is_alive: &|pid| processes.iter().any(|process| process.1 == pid),
+            is_crons_session: &|session| session == CRONS_SESSION,
             start_of: &|stat| at(stat.start_ticks as i64),
             now: at(700),
         }
@@ -168,7 +160,7 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    const BUSYBOX: (&str, i32, i32, u64) = ("crond", 3, 3, 0);
+    const CRONS_SESSION: i32 = 3;
     const INIT: (&str, i32, i32, u64) = ("init", 1, 1, 0);
 
     #[test]
@@ -181,11 +173,20 @@ mod tests {
     }
 
     #[test]
+    fn the_copy_that_supercronic_starts_of_itself_is_not_the_line() {
+        let as_pid_1 = [("cronlock", 9, 9, 660), ("supercronic-lin", 7, 1, 3), ("supercronic", 1, 1, 3)];
+        assert_eq!(caller(&as_pid_1, 0, &[]), Caller::Cron(at(660)));
+    }
+
+    #[test]
     fn cron_is_recognised_without_its_ancestor() {
         let ampersand = [("cronlock", 9, 8, 661), INIT];
         assert_eq!(caller(&ampersand, 0, &[]), Caller::Cron(at(661)));
         assert_eq!(caller(&ampersand, 0, &["TERM"]), Caller::Other);
-        assert_eq!(in_session(BUSYBOX.1, &ampersand, 0, &["TERM", "INVOCATION_ID"]), Caller::Cron(at(661)));
+        assert_eq!(
+            in_session(CRONS_SESSION, &ampersand, 0, &["TERM", "INVOCATION_ID"]),
+            Caller::Cron(at(661))
+        );
         let in_its_own_group = [("cronlock", 10, 9, 601), ("timeout", 9, 9, 601), INIT];
         assert_eq!(in_session(8, &in_its_own_group, 0, &["LOGNAME"]), Caller::Cron(at(601)));
         let hidden_after_sleep = [("cronlock", 9, 8, 700), ("sh", 8, 8, 601)];

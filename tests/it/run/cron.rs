@@ -1,4 +1,4 @@
-//! Debian's real cron, on hosts that are namespaces.
+//! Debian's real cron, on hosts that are namespaces, and shells that stand in for other crons.
 
 use jiff::Timestamp;
 
@@ -88,4 +88,30 @@ fn each_firing_runs_once_on_hosts_whose_clocks_are_seconds_or_ten_minutes_apart(
     ran.sort();
     assert_eq!(ran, expected, "{}", site.read("output"));
     assert_eq!(site.read("output"), "");
+}
+
+/// Whether a line claims a minute below this daemon, which is a shell that reads the file `crond` or
+/// `httpd`. As under busybox and supercronic, the line has the daemon's session and `TERM`, and a
+/// group of its own, here from `timeout`. The daemon does not lead the session.
+fn claims_a_minute(daemon: &str, line: &str) -> bool {
+    let site = Site::local();
+    site.write("job", "cronlock run --key k -c 'echo \"$CRONLOCK_TICK\" > tick'; touch done");
+    for name in ["crond", "httpd"] {
+        site.write(
+            name,
+            format!("timeout 60 sh -c '{line}'; touch gone; until [ -e done ]; do sleep 0.02; done"),
+        );
+    }
+    let program = daemon.split(' ').next().unwrap();
+    site.shell(&format!("ln -s /bin/sh {program}; setsid -w sh -c './{daemon}; :'")).ok();
+    site.read("tick").trim().parse::<Timestamp>().is_ok()
+}
+
+#[test]
+fn busybox_and_supercronic_are_known_however_they_were_started() {
+    for line in ["sh job", "(until [ -e gone ]; do sleep 0.02; done; sh job) &"] {
+        assert!(claims_a_minute("busybox crond", line), "{line}");
+        assert!(claims_a_minute("supercronic-linux-amd64 crond", line), "{line}");
+        assert!(!claims_a_minute("busybox httpd", line), "{line}");
+    }
 }
