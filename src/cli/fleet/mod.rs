@@ -5,7 +5,7 @@ mod doctor;
 mod forget;
 mod history;
 mod logs;
-mod output;
+pub(super) mod output;
 mod pause;
 mod resume;
 mod serve;
@@ -50,6 +50,6 @@ fn ask<T>(
 }
 
 /// A key that no job has.
-fn unused_key() -> Result<Key> {
+pub(super) fn unused_key() -> Result<Key> {
     format!("cronlock-probe-{}", uuid::Uuid::new_v4()).parse().or_exit(Exit::System)
 }

@@ -25,16 +25,16 @@ pub struct Form {
 impl Form {
     /// Prints `items`, or the `text` that says the same.
     pub fn show<T: Serialize>(self, items: &[T], text: impl FnOnce() -> String) -> Result<Status> {
-        print(&if self.json { serde_json::to_string(items).or_exit(Exit::System)? + "\n" } else { text() })
+        print(if self.json { serde_json::to_string(items).or_exit(Exit::System)? + "\n" } else { text() })
     }
 }
 
 /// A reader that has seen enough and gone away is no error.
-pub fn print(text: &str) -> Result<Status> {
+pub fn print(text: impl AsRef<[u8]>) -> Result<Status> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Exit::System.because(format!("cannot write the output: {error}")))
+            Err(Exit::System.because(format!("cannot write to standard output: {error}")))
         }
         _ => Ok(Exit::Success.into()),
     }

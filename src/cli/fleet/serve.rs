@@ -60,7 +60,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         let listener = TcpListener::bind(listen).await.map_err(|error| {
             Exit::Config.because(format!("cannot listen on {listen}: {error}; give --listen another address"))
         })?;
-        print(&line(format!("listening on http://{}/", listener.local_addr().or_exit(Exit::System)?)))?;
+        print(line(format!("listening on http://{}/", listener.local_addr().or_exit(Exit::System)?)))?;
         let link = Link::new(backend.open(), unused_key()?, timeout.min(backend.timeout));
         let place = Place { backend: backend.name.clone(), namespace };
         match Dashboard::new(gate, place, link).serve(listener).await {}

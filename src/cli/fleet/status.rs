@@ -44,11 +44,11 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     });
     // An outage is a metric too.
     if prometheus && found.as_ref().is_err_and(|error| error.exit == Exit::Unavailable) {
-        print(&metrics::text(None))?;
+        print(metrics::text(None))?;
     }
     let keys = found?;
     if prometheus {
-        return print(&metrics::text(Some(&keys)));
+        return print(metrics::text(Some(&keys)));
     }
     form.show(&keys, || match &keys[..] {
         [] => line("No job has run here yet. `cronlock doctor` shows which backend this is."),

@@ -15,6 +15,7 @@ use super::files::{Access, create_folder, folder_of, stage};
 use crate::cli::backend::{Backend, BackendOptions, parse_namespace, parse_positive_span};
 use crate::cli::config::{SYSTEM_PATH, user_path};
 use crate::cli::exit::{Exit, OrExit, Result};
+use crate::cli::fleet::unused_key;
 use crate::cli::log::Log;
 use crate::cli::settings::{CONFIG_VARIABLE, Source};
 use crate::cli::{Subcommand, block_on, parse};
@@ -163,8 +164,7 @@ fn may_hold_password(url: &str) -> bool {
 
 /// Writes a key and removes it, since a login that can only read would pass a mere look.
 async fn try_out(backend: &Backend) -> Result<()> {
-    let key = format!("cronlock-init-{}", uuid::Uuid::new_v4()).parse().or_exit(Exit::System)?;
-    let mut link = backend.link(&key);
+    let mut link = backend.link(&unused_key()?);
     let trial = async {
         link.pause(&backend.node, None, Some("a trial by cronlock init")).await?;
         link.resume().await?;

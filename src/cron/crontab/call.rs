@@ -1,7 +1,7 @@
 //! The calls of `cronlock run` in a line, and what of the line they leave outside the lock.
 
 use super::base_name;
-use super::shell::{Command, Item, Script, Word};
+use super::shell::{Command, Item, Script, Word, leave_work_behind};
 
 /// What may run on every host beside a call, as it does none of the job's work.
 const HARMLESS: [&[u8]; 14] = [
@@ -67,7 +67,7 @@ impl<'a> Call<'a> {
         };
         text.filter(|text| text.value.contains(&b'&'))
             .and_then(|text| Script::parse(text.value.clone()))
-            .is_some_and(|script| Script::leaves_work_behind(&script.items))
+            .is_some_and(|script| leave_work_behind(&script.items))
     }
 }
 

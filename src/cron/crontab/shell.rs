@@ -80,12 +80,12 @@ impl Script {
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
         self.items.iter().filter_map(Item::command)
     }
+}
 
-    /// Whether it starts something with `&` that it does not wait for. `items` are a part of it.
-    pub fn leaves_work_behind(items: &[Item]) -> bool {
-        let waits = |item: &Item| item.command().is_some_and(|command| command.program() == b"wait");
-        items.iter().rev().take_while(|item| !waits(item)).any(|item| item.is("&"))
-    }
+/// Whether they start something with `&` that they do not wait for.
+pub fn leave_work_behind(items: &[Item]) -> bool {
+    let waits = |item: &Item| item.command().is_some_and(|command| command.program() == b"wait");
+    items.iter().rev().take_while(|item| !waits(item)).any(|item| item.is("&"))
 }
 
 impl Item {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::call::{Call, outside_the_lock};
 use super::key::{self, Keys};
-use super::shell::{Script, Word, is_plain, quote, unquote};
+use super::shell::{Script, Word, is_plain, leave_work_behind, quote, unquote};
 use super::span::Span;
 use super::{Cron, Format, Handover, Job, Line, base_name, contains, is_among, lines};
 use crate::cron::schedule::Schedule;
@@ -26,9 +26,22 @@ pub struct Choice {
     pub texts: Vec<Vec<u8>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chosen {
+    No,
+    AmongAll,
+    ByName,
+}
+
 impl Choice {
-    pub fn names(&self, line: &Line) -> bool {
-        self.numbers.contains(&line.number) || self.texts.iter().any(|text| contains(line.text, text))
+    fn of(&self, line: &Line) -> Chosen {
+        if self.numbers.contains(&line.number) || self.texts.iter().any(|text| contains(line.text, text)) {
+            Chosen::ByName
+        } else if self.all {
+            Chosen::AmongAll
+        } else {
+            Chosen::No
+        }
     }
 }
 
@@ -63,12 +76,11 @@ impl Rewrite {
         text: &[u8],
         format: Format,
         choice: &Choice,
-        mut change: impl FnMut(&Job, Option<bool>) -> Outcome,
+        mut change: impl FnMut(&Job, Chosen) -> Outcome,
     ) -> Self {
         let mut rewrite = Self::default();
         for line in lines(text, format) {
-            let is_named = choice.names(&line);
-            let chosen = (is_named || choice.all).then_some(is_named);
+            let chosen = choice.of(&line);
             let mut rest = line.text;
             match line.job.map(|job| job.and_then(|job| Ok((change(&job, chosen)?, job.command)))) {
                 Some(Ok((Some((command, warnings)), old))) => {
@@ -79,9 +91,9 @@ impl Rewrite {
                     rewrite.changed += 1;
                     rewrite.notes.extend(warnings.into_iter().map(|warning| (line.number, warning.into())));
                 }
-                Some(Err(reason)) if chosen.is_some() => {
+                Some(Err(reason)) if chosen != Chosen::No => {
                     rewrite.notes.push((line.number, format!("left alone: {reason}")));
-                    rewrite.has_refused |= is_named;
+                    rewrite.has_refused |= chosen == Chosen::ByName;
                 }
                 _ => {}
             }
@@ -115,10 +127,12 @@ pub fn wrap(text: &[u8], format: Format, choice: &Choice, setting: &Setting) -> 
         }
         // Lines that are not chosen count too, so that a key does not depend on the choice.
         let key = keys.next(key::stem(job, &setting.owner, script));
-        let Some(is_named) = chosen else { return Ok(None) };
+        if chosen == Chosen::No {
+            return Ok(None);
+        }
         let span = Span::of(script).ok_or("it has no command")?;
         refuse_unfit(job, &handover, &span, setting)?;
-        if let Some(name) = host_local(script).filter(|_| !is_named) {
+        if let Some(name) = host_local(script).filter(|_| chosen != Chosen::ByName) {
             return Err(format!("{name} usually has to run on every host; to wrap it, name it with --line"));
         }
         let command = wrapped(job, &handover, &span, &prefix(job, &span, &key, setting)?)?;
@@ -127,11 +141,11 @@ pub fn wrap(text: &[u8], format: Format, choice: &Choice, setting: &Setting) -> 
 }
 
 pub fn unwrap(text: &[u8], format: Format, choice: &Choice) -> Rewrite {
-    Rewrite::of(text, format, choice, |job, chosen| match chosen {
-        Some(is_named) if contains(job.command, b"cronlock") => {
-            Ok(unwrapped(job, job.command, is_named)?.map(|command| (command, Vec::new())))
+    Rewrite::of(text, format, choice, |job, chosen| {
+        if chosen == Chosen::No || !contains(job.command, b"cronlock") {
+            return Ok(None);
         }
-        _ => Ok(None),
+        Ok(unwrapped(job, job.command, chosen)?.map(|command| (command, Vec::new())))
     })
 }
 
@@ -152,7 +166,7 @@ fn refuse_unfit(job: &Job, handover: &Handover, span: &Span, setting: &Setting) 
         "SHELL is not a POSIX shell with a plain path; move the command to a script"
     } else if may_be_dash && redirects_both {
         "/bin/sh may read &> as & and then >, so that the job outlives the lock; write > FILE 2>&1"
-    } else if Script::leaves_work_behind(span.items) {
+    } else if leave_work_behind(span.items) {
         "what it starts with & would outlive the lock; end the command with `wait`"
     } else if span.is_in_background && handover.is_cut && span.items.iter().any(|item| item.is(";")) {
         "its input would be lost to the final &; move the command to a script"
@@ -200,7 +214,7 @@ fn wrapped(job: &Job, handover: &Handover, span: &Span, prefix: &[u8]) -> Result
     let bare = span.is_one_program().then(|| [before, prefix, body, after].concat());
     let quoted = || [before, prefix, job.shell(), b" -c ", &quote(body), after].concat();
     let can_be_undone = |command: &Vec<u8>| {
-        unwrapped(job, command, false).is_ok_and(|old| old.as_deref() == Some(job.command))
+        unwrapped(job, command, Chosen::AmongAll).is_ok_and(|old| old.as_deref() == Some(job.command))
     };
     let command = bare.filter(can_be_undone).or_else(|| Some(quoted()).filter(can_be_undone));
     let most = job.cron.longest_command();
@@ -214,14 +228,14 @@ fn wrapped(job: &Job, handover: &Handover, span: &Span, prefix: &[u8]) -> Result
 }
 
 /// `command` stands in the place of the job's own.
-fn unwrapped(job: &Job, command: &[u8], is_named: bool) -> Result<Option<Vec<u8>>, &'static str> {
+fn unwrapped(job: &Job, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u8>>, &'static str> {
     let handover = Handover::new(command, job.cron)?;
     let mut calls = handover.script.commands().filter_map(|command| Call::all_in(command).next());
     let Some(call) = calls.next() else { return Ok(None) };
     if calls.next().is_some() {
         return Err("it calls cronlock more than once; edit it by hand");
     }
-    if !is_named && !call.key.is_some_and(key::is_generated) {
+    if chosen != Chosen::ByName && !call.key.is_some_and(key::is_generated) {
         return Err("`wrap` did not write its key; to unwrap it, name it with --line");
     }
     let source = |word: &Word| handover.source(word.span.clone());

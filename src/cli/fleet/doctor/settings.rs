@@ -12,7 +12,7 @@ use crate::cli::backend::{Backend, BackendOptions};
 use crate::cli::config::Config;
 use crate::cli::exit::{Exit, OrExit, Result};
 use crate::cli::run::options::Options;
-use crate::cli::settings::{Layer, Settings, Source, file_layers};
+use crate::cli::settings::{CONFIG_VARIABLE, Layer, Settings, Source, file_layers};
 use crate::cron::launch::Caller;
 use crate::lock::Key;
 use crate::store::url::redact;
@@ -31,7 +31,7 @@ impl Setup {
     pub fn examine(matches: &ArgMatches, key: Option<&Key>) -> Result<Self> {
         let Settings { options, sources } = Settings::<BackendOptions>::resolve(matches, key)?;
         let by_flag = matches.get_one::<PathBuf>("config").cloned();
-        let by_variable = env::var_os("CRONLOCK_CONFIG").map(PathBuf::from);
+        let by_variable = env::var_os(CONFIG_VARIABLE).map(PathBuf::from);
         let files = Files::load(by_flag.as_deref().or(by_variable.as_deref()), key)?;
         let ttl = files.settings.options.lease.ttl;
         let backend = Backend::new(&options, &sources, ttl)?;

@@ -3,12 +3,11 @@
 mod check;
 mod diff;
 mod host;
-mod rehearsal;
 mod source;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -16,6 +15,7 @@ use clap::{ArgGroup, ArgMatches, Args};
 
 use self::source::{Crontab, SourceArgs};
 use crate::cli::exit::{Exit, OrExit, Result};
+use crate::cli::fleet::output::print;
 use crate::cli::{Subcommand, parse};
 use crate::cron::crontab::shell::{is_plain, quote};
 use crate::cron::crontab::wrap::{self, Choice, Rewrite, Setting};
@@ -132,7 +132,7 @@ impl EditArgs {
         let Crontab { name, text, .. } = crontab;
         tell(rewrite.notes.iter().map(|(number, note)| format!("{name}:{number}: {note}")));
         if self.diff {
-            print(&diff::unified(&printable(name), text, &rewrite.text))?;
+            print(diff::unified(&printable(name), text, &rewrite.text))?;
         } else if !self.write {
             print(&rewrite.text)?;
         }
@@ -181,16 +181,6 @@ fn program(named: Option<PathBuf>) -> Result<Vec<u8>> {
         );
     }
     Ok(if is_plain(&path) { path } else { quote(&path) })
-}
-
-/// A crontab that was cut short must not pass for whole, unless the reader has left.
-fn print(text: &[u8]) -> Result<()> {
-    match io::stdout().write_all(text).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Exit::System.because(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Writes to standard error at once. The log would drop what a slow reader has not taken.

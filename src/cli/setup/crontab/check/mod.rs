@@ -1,18 +1,20 @@
 //! `cronlock crontab check`.
 
 mod file;
+mod rehearsal;
 mod schedule;
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 pub use self::file::unfinished_line;
+use self::rehearsal::{Rehearsal, Scene, Verdict};
 use self::schedule::Schedules;
 use super::host::{self, Account, CRON_PATH};
-use super::rehearsal::{Rehearsal, Scene, Verdict};
 use super::source::Crontab;
-use super::{print, tell};
+use super::tell;
 use crate::cli::exit::{Exit, Result};
+use crate::cli::fleet::output::print;
 use crate::cli::subcommands;
 use crate::cron::crontab::call::{Call, outside_the_lock};
 use crate::cron::crontab::shell::{Command, Script, Word};
@@ -51,7 +53,7 @@ pub fn main(crontab: &Crontab) -> Result<Status> {
         |(number, text): &(usize, String)| format!("{}:{number}: {}", crontab.name, without_logins(text));
     tell(check.notes.iter().map(located));
     let report: String = check.findings.iter().map(|finding| printable(&located(finding)) + "\n").collect();
-    print(report.as_bytes())?;
+    print(report)?;
     Ok(if check.findings.is_empty() { Exit::Success } else { Exit::No }.into())
 }
 

@@ -10,7 +10,6 @@ use std::rc::Rc;
 use clap::{ArgMatches, Command};
 use jiff::Timestamp;
 
-use super::host::Account;
 use crate::cli::backend::{BackendOptions, refuse_accidental_local};
 use crate::cli::config::{Config, USER_PATH, paths_in_force};
 use crate::cli::exit::{Exit, OrExit, Result};
@@ -18,6 +17,7 @@ use crate::cli::run::Invocation;
 use crate::cli::run::options::{Options, RunArgs};
 use crate::cli::run::task::{Task, needs_a_shell};
 use crate::cli::settings::{Layer, Settings, Source};
+use crate::cli::setup::crontab::host::Account;
 use crate::cli::{command, one_line, parse};
 use crate::cron::crontab::call::Call;
 use crate::cron::crontab::{VARIABLES, Variables};
