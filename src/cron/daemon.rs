@@ -15,10 +15,11 @@ pub fn is_cron(process: &Stat) -> bool {
     }
 }
 
-/// Cron need not lead the session, as when an entrypoint script starts it.
+/// Cron need not lead the session, as when an entrypoint script starts it. Debian's gives each line
+/// a session of its own, so what shares the daemon's is not one of its lines.
 pub fn is_in_session(session: i32) -> bool {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| Stat::of(entry.file_name().to_str()?.parse().ok()?))
-        .any(|process| process.session == session && is_cron(&process))
+        .any(|process| process.session == session && process.name != "cron" && is_cron(&process))
 }

@@ -109,9 +109,11 @@ fn claims_a_minute(daemon: &str, line: &str) -> bool {
 
 #[test]
 fn busybox_and_supercronic_are_known_however_they_were_started() {
-    for line in ["sh job", "(until [ -e gone ]; do sleep 0.02; done; sh job) &"] {
+    const IN_BACKGROUND: &str = "(until [ -e gone ]; do sleep 0.02; done; sh job) &";
+    for line in ["sh job", IN_BACKGROUND] {
         assert!(claims_a_minute("busybox crond", line), "{line}");
         assert!(claims_a_minute("supercronic-linux-amd64 crond", line), "{line}");
         assert!(!claims_a_minute("busybox httpd", line), "{line}");
     }
+    assert!(!claims_a_minute("cron crond", IN_BACKGROUND));
 }
