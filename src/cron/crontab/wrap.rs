@@ -161,7 +161,7 @@ fn refuse_unfit(job: &Job, handover: &Handover, span: &Span, setting: &Setting) 
     } else if first_word.is_some_and(|word| setting.accounts.contains(&word.value)) {
         "its first word is a user's name; give --system if that is a user field, and --user NAME if not"
     } else if script.commands().any(|command| command.program() == b"cronlock") {
-        "it calls cronlock, or an older script of that name; take that out first"
+        "it calls cronlock without `run`; if that is the older script of that name, take it out first"
     } else if !SHELLS.contains(&shell) || !is_plain(job.shell()) {
         "SHELL is not a POSIX shell with a plain path; move the command to a script"
     } else if may_be_dash && redirects_both {

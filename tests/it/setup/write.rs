@@ -45,6 +45,17 @@ fn an_edit_made_meanwhile_is_not_overwritten() {
 }
 
 #[test]
+fn on_busybox_a_missing_crontab_is_empty_and_an_unreadable_one_is_not() {
+    let site = Site::local();
+    site.write("mock/crontab", "#!/bin/sh\necho \"crontab: can't open 'root': $CAUSE\" >&2; exit 1\n");
+    let check = |cause: &str| {
+        site.shell(&format!("chmod +x mock/*; CAUSE='{cause}' PATH=$PWD/mock:$PATH cronlock crontab check"))
+    };
+    check("No such file or directory").ok();
+    check("Permission denied").says(78, "Permission denied");
+}
+
+#[test]
 #[ignore = "needs root and Debian's cron: see tests/run.sh"]
 fn installed_crontabs_are_found_and_keep_their_owner() {
     let script = r#"
