@@ -1,15 +1,44 @@
 //! The recipes in the manual, as they stand there.
 
 use crate::servers::redis::Redis;
-use crate::support::cli::Site;
+use crate::support::cli::{BINARY, Site};
 use crate::support::wait_for;
+
+const GUIDE: &str = include_str!("../../../docs/guide.md");
+const SCHEDULING: &str = include_str!("../../../docs/scheduling.md");
+const OPERATING: &str = include_str!("../../../docs/operating.md");
+const INSTALLED: &str = "/usr/local/bin/cronlock";
+
+fn shell_blocks(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap())
+}
+
+#[test]
+fn a_script_locks_itself_however_it_is_started() {
+    let script = shell_blocks(GUIDE).find(|block| block.starts_with("#!")).unwrap();
+    let site = Site::local();
+    // A program on the PATH has this name too.
+    site.write("sync", script.replace(INSTALLED, BINARY));
+    for start in ["sh sync", "chmod +x sync; ./sync"] {
+        assert_eq!(site.shell(&format!("{start} a b")).ok(), "syncing a b\n");
+    }
+    assert_eq!(site.call("history sync").ok().matches("succeeded").count(), 2);
+}
+
+#[test]
+fn crontab_lines_do_not_count_on_crons_path() {
+    let lines = [GUIDE, SCHEDULING, OPERATING].into_iter().flat_map(str::lines);
+    let lines: Vec<_> = lines.filter(|line| line.contains(" * * *  ")).collect();
+    assert!(!lines.is_empty());
+    for line in lines {
+        assert!(line.contains(INSTALLED) && !line.contains(" cronlock run"), "{line}");
+    }
+}
 
 #[test]
 #[ignore = "needs a server and kcat: see tests/run.sh"]
 fn three_scanners_dispatch_each_due_task_once() {
-    let manual = include_str!("../../../docs/scheduling.md");
-    let [script, scan] =
-        [1, 2].map(|block| manual.split("```sh\n").nth(block).unwrap().split("```").next().unwrap());
+    let [script, scan] = [0, 1].map(|place| shell_blocks(SCHEDULING).nth(place).unwrap());
     let redis = Redis::start(&[]);
     let site = Site::at(&[redis.url()]);
     site.write("dispatch.sh", script);
