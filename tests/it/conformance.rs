@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use cronlock::store::backend::Opener;
+use cronlock::store::backend::{Access, Opener};
 use cronlock::store::memory::Memory;
 use cronlock::store::{
     Bell, Change, Commit, Lease, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Store, Version,
@@ -14,12 +14,15 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::servers::Backend;
-use crate::support::store::{TTL, opener_of, patiently, read, write};
-use crate::support::{block_on, unique};
+use crate::support::store::{access, opener_of, patiently, read, write};
+use crate::support::{DEADLINE, block_on, unique};
+
+/// For the tests that outlast a lease.
+const SHORT_TTL: Duration = Duration::from_secs(3);
 
 struct Namespaces<'a> {
-    /// Gives the stores of a new namespace.
-    new: &'a dyn Fn() -> Opener,
+    /// Gives the stores of a new namespace, for leases of this TTL.
+    new: &'a dyn Fn(Duration) -> Opener,
     is_quorum: bool,
 }
 
@@ -27,7 +30,7 @@ macro_rules! suite {
     ($($case:ident),* $(,)?) => {
         mod real {
             $(fn $case(backend: &super::Backend) {
-                super::block_on(super::$case(super::Namespaces { new: &|| super::new_namespace(backend), is_quorum: backend.urls.len() > 1 }));
+                super::block_on(super::$case(super::Namespaces { new: &|ttl| super::new_namespace(backend, ttl), is_quorum: backend.urls.len() > 1 }));
             })*
             crate::on_backends!(all: $($case),*);
         }
@@ -53,11 +56,11 @@ suite!(
     a_commit_wakes_a_watcher,
 );
 
-fn new_namespace(backend: &Backend) -> Opener {
-    opener_of(&backend.urls, &unique())
+fn new_namespace(backend: &Backend, ttl: Duration) -> Opener {
+    opener_of(&backend.urls, &Access { ttl, ..access(&unique()) })
 }
 
-fn new_memory() -> Opener {
+fn new_memory(_ttl: Duration) -> Opener {
     let memory = Memory::starting_at(Timestamp::now());
     Rc::new(move || Box::new(memory.clone()))
 }
@@ -70,8 +73,8 @@ fn putting(name: &str, value: &str) -> Change {
     Change { put: vec![(name.into(), value.into())], ..state("{}") }
 }
 
-fn new_lease() -> Lease {
-    Lease { id: Uuid::new_v4(), ttl: TTL }
+fn new_lease(ttl: Duration) -> Lease {
+    Lease { id: Uuid::new_v4(), ttl }
 }
 
 fn starting(lease: Lease) -> Change {
@@ -79,7 +82,7 @@ fn starting(lease: Lease) -> Change {
 }
 
 async fn a_commit_needs_the_current_version(namespace: Namespaces<'_>) {
-    let store = &mut *(namespace.new)()();
+    let store = &mut *(namespace.new)(DEADLINE)();
     let empty = read(store, "k", &["a"]).await;
     assert_eq!((empty.version, empty.state, empty.entries.len()), (Version::ABSENT, None, 0));
     assert!(empty.now.duration_since(Timestamp::now()).abs().as_secs() < 30);
@@ -88,7 +91,7 @@ async fn a_commit_needs_the_current_version(namespace: Namespaces<'_>) {
 
     let first = write(store, "k", state("1")).await;
     let second = write(store, "k", state("2")).await;
-    let refused = Change { put: vec![("a".into(), "{}".into())], ..starting(new_lease()) };
+    let refused = Change { put: vec![("a".into(), "{}".into())], ..starting(new_lease(DEADLINE)) };
     for stale in [Version::ABSENT, first] {
         assert_eq!(store.commit("k", stale, &refused).await.unwrap(), Commit::Conflict);
     }
@@ -99,7 +102,7 @@ async fn a_commit_needs_the_current_version(namespace: Namespaces<'_>) {
 }
 
 async fn of_many_first_commits_one_wins(namespace: Namespaces<'_>) {
-    let open = (namespace.new)();
+    let open = (namespace.new)(DEADLINE);
     let mut stores: Vec<_> = (0..12).map(|_| open()).collect();
     for key in ["a", "b", "c", "a", "b", "c"] {
         let seen = join_all(stores.iter_mut().map(|store| read(&mut **store, key, &[]))).await;
@@ -118,10 +121,10 @@ async fn of_many_first_commits_one_wins(namespace: Namespaces<'_>) {
 }
 
 async fn entries_are_kept_until_deleted(namespace: Namespaces<'_>) {
-    let store = &mut *(namespace.new)()();
+    let store = &mut *(namespace.new)(DEADLINE)();
     let names: Vec<_> = (0..MAX_ENTRIES_PER_CALL).map(|n| format!("e-{n}")).collect();
     let put = names.iter().map(|name| (name.clone(), name.to_uppercase())).collect();
-    write(store, "k", Change { put, ..starting(new_lease()) }).await;
+    write(store, "k", Change { put, ..starting(new_lease(DEADLINE)) }).await;
     assert_eq!(store.read("k", &names).await.unwrap().entries.len(), names.len());
 
     let large = "x".repeat(400_000);
@@ -131,7 +134,7 @@ async fn entries_are_kept_until_deleted(namespace: Namespaces<'_>) {
 }
 
 async fn keys_and_values_stay_text(namespace: Namespaces<'_>) {
-    let store = &mut *(namespace.new)()();
+    let store = &mut *(namespace.new)(DEADLINE)();
     let long = "é".repeat(100);
     let mut keys =
         ["a", "A", "a ", "á", "a/b", "a/", ".", "..", "%2F", "{a}", "}", "*", "'; --\\", "🙂", &long];
@@ -149,38 +152,33 @@ async fn keys_and_values_stay_text(namespace: Namespaces<'_>) {
 }
 
 async fn a_lease_lasts_while_it_is_renewed(namespace: Namespaces<'_>) {
-    let open = (namespace.new)();
-    let (owner, other, lease) = (&mut *open(), &mut *open(), new_lease());
+    let open = (namespace.new)(SHORT_TTL);
+    let (owner, other, lease) = (&mut *open(), &mut *open(), new_lease(SHORT_TTL));
     write(owner, "k", starting(lease)).await;
     let version = write(owner, "k", starting(lease)).await;
     for _ in 0..12 {
-        assert_eq!(owner.renew("k", lease).await.unwrap(), Renewal::Kept(TTL));
-        sleep(TTL / 6).await;
+        assert_eq!(owner.renew("k", lease).await.unwrap(), Renewal::Kept(SHORT_TTL));
+        sleep(SHORT_TTL / 6).await;
     }
     let found = read(other, "k", &[]).await;
     assert_eq!((found.version, found.leases), (version, [lease.id].into()));
 }
 
 async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
-    let open = (namespace.new)();
-    let (mut owner, other, lease) = (open(), &mut *open(), new_lease());
+    let open = (namespace.new)(SHORT_TTL);
+    let (mut owner, other, lease) = (open(), &mut *open(), new_lease(SHORT_TTL));
     let version = read(&mut *owner, "k", &[]).await.version;
     let sent = Instant::now();
     let Ok(Commit::Done { granted: Some(granted), .. }) = owner.commit("k", version, &starting(lease)).await
     else {
         panic!("no lease was granted");
     };
-    assert_eq!(granted, TTL);
-    // A store whose leases end with their session may end this one early.
-    let ends_with_session = {
-        drop(owner);
-        sleep(TTL / 4).await;
-        read(other, "k", &[]).await.leases.is_empty()
-    };
+    assert_eq!(granted, SHORT_TTL);
+    drop(owner);
     while !read(other, "k", &[]).await.leases.is_empty() {
-        sleep(TTL / 50).await;
+        sleep(SHORT_TTL / 50).await;
     }
-    assert!(ends_with_session || sent.elapsed() >= granted);
+    assert!(sent.elapsed() >= granted);
     // A quorum's slowest member may still have it.
     let renewal = other.renew("k", lease).await.unwrap();
     assert!(renewal == Renewal::Gone || (namespace.is_quorum && renewal == Renewal::Frayed), "{renewal:?}");
@@ -188,9 +186,9 @@ async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
 }
 
 async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
-    let open = (namespace.new)();
-    let (first, second, ended, kept) = (&mut *open(), &mut *open(), new_lease(), new_lease());
-    write(second, "k", starting(Lease { ttl: TTL * 10, ..kept })).await;
+    let open = (namespace.new)(DEADLINE);
+    let (first, second, ended, kept) = (&mut *open(), &mut *open(), new_lease(DEADLINE), new_lease(DEADLINE));
+    write(second, "k", starting(kept)).await;
     write(first, "k", starting(ended)).await;
     for _ in 0..2 {
         write(first, "k", Change { lease: Some(LeaseChange::End(ended.id)), ..state("{}") }).await;
@@ -202,7 +200,8 @@ async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
 }
 
 async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {
-    let (store, other, lease) = (&mut *(namespace.new)()(), &mut *(namespace.new)()(), new_lease());
+    let (store, other, lease) =
+        (&mut *(namespace.new)(DEADLINE)(), &mut *(namespace.new)(DEADLINE)(), new_lease(DEADLINE));
     assert!(store.scan().await.unwrap().is_empty());
     write(other, "theirs", state("2")).await;
     write(store, "ours", starting(lease)).await;
@@ -213,7 +212,7 @@ async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {
 }
 
 async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
-    let store = &mut *(namespace.new)()();
+    let store = &mut *(namespace.new)(DEADLINE)();
     let first = write(store, "k", putting("e", "{}")).await;
     let second = write(store, "k", state("2")).await;
     write(store, "k2", putting("e", "{}")).await;
@@ -228,9 +227,9 @@ async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
 }
 
 async fn a_commit_wakes_a_watcher(namespace: Namespaces<'_>) {
-    let open = (namespace.new)();
-    let (waiter, other, lease, bell) = (&mut *open(), &mut *open(), new_lease(), Bell::default());
-    write(waiter, "k", starting(Lease { ttl: Duration::from_secs(30), ..lease })).await;
+    let open = (namespace.new)(DEADLINE);
+    let (waiter, other, lease, bell) = (&mut *open(), &mut *open(), new_lease(DEADLINE), Bell::default());
+    write(waiter, "k", starting(lease)).await;
     let rings = waiter.watch("k", lease.id, bell.clone());
     for round in ["1", "2", "3"] {
         if rings {

@@ -13,7 +13,7 @@ const RUN: &str = "cronlock run --key k --id ROUND -- /bin/true";
 const SKIP: &str = "cronlock run -q --key k --id 0 -- /bin/true";
 
 pub fn added_time() {
-    let ensemble = zookeeper::Ensemble::start_on(&[zookeeper::LOOPBACK], "forceSync=yes");
+    let ensemble = zookeeper::Ensemble::start_on(&[servers::LOOPBACK], "forceSync=yes");
     let backends = [
         ("SQLite", servers::sqlite()),
         ("Redis", servers::redis::single()),

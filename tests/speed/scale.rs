@@ -10,7 +10,7 @@ use crate::holding::scripts_run;
 use crate::servers::{self, redis::Redis};
 use crate::support::cli::Site;
 use crate::support::process::free_port;
-use crate::support::store::opener_of;
+use crate::support::store::{access, opener_of};
 use crate::support::{block_on, wait_until};
 use crate::{command, interleave, median, time};
 
@@ -37,7 +37,7 @@ fn copy_key(site: &Site, numbers: std::ops::Range<u32>) {
     let names: Vec<_> = site.runs().iter().map(|run| format!("run-{}", run.number)).collect();
     for batch in numbers.collect::<Vec<_>>().chunks(500) {
         block_on(async {
-            let mut store = opener_of(&site.urls, &site.namespace)();
+            let mut store = opener_of(&site.urls, &access(&site.namespace))();
             let model = store.read("k", &names).await.unwrap();
             let change = Change {
                 state: model.state.unwrap(),

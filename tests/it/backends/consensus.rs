@@ -65,7 +65,8 @@ pub fn a_server_that_is_down_is_passed_over(backend: &Backend) {
 
 /// The outage begins just before a renewal, and the holder gives up at 0.75 TTL.
 pub fn an_outage_under_half_the_ttl_is_survived(backend: &Backend) {
-    const TTL: Duration = Duration::from_secs(9);
+    // A tenth of it is all that a busy machine has for reconnecting.
+    const TTL: Duration = Duration::from_secs(24);
     let survive = async |outage| {
         let (relay, urls) = backend.relayed();
         let mut holder = Holder::new(&urls[0], TTL).await;
@@ -156,7 +157,7 @@ pub fn a_watch_rings_when_the_link_breaks_and_works_after(backend: &Backend) {
 pub fn a_scan_of_many_keys_takes_few_round_trips(backend: &Backend) {
     block_on(async {
         let namespace = unique();
-        let mut store = opener(&backend.urls[0], &Access { ttl: LONG_TTL, ..access(&namespace) }).unwrap()();
+        let mut store = open(&backend.urls[0], &namespace);
         for key in 0..600 {
             store.commit(&key.to_string(), Version::ABSENT, &state("{}")).await.unwrap();
         }
@@ -184,8 +185,7 @@ pub async fn a_lease_survives_the_loss_of_any_one<C>(
     for index in 0..3 {
         members(cluster)[index].freeze();
         holder.keep().await;
-        let access =
-            Access { patience: Duration::from_millis(500), ttl: LONG_TTL, ..access(&holder.namespace) };
+        let access = Access { patience: Duration::from_millis(500), ..access(&holder.namespace) };
         let newcomer = &mut *opener(url, &access).unwrap()();
         assert_eq!(read(newcomer, "k", &[]).await.leases, [holder.lease.id].into());
         members(cluster)[index].thaw();
@@ -212,8 +212,7 @@ pub async fn a_member_without_a_quorum_answers_nothing(url: &str, members: &mut 
 
 pub async fn no_member_reads_stale(url: &str, members: &[Member]) {
     let (namespace, scheme) = (unique(), url.split_once(':').unwrap().0);
-    let access = Access { ttl: LONG_TTL, ..access(&namespace) };
-    let open = |member: &Member| opener(&format!("{scheme}://{}", member.address), &access).unwrap()();
+    let open = |member: &Member| open(&format!("{scheme}://{}", member.address), &namespace);
     let mut stores: Vec<_> = members.iter().map(open).collect();
     for round in 0..60 {
         let version = write(&mut *stores[round % 3], "k", state("{}")).await;

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use fastrand::Rng;
 
 use super::network::{alias, machine};
+use crate::servers::Member;
 use crate::servers::etcd::Cluster;
 use crate::servers::mysql::Mysql;
 use crate::servers::postgres::Postgres;
 use crate::servers::redis::Redis;
-use crate::servers::zookeeper::{Ensemble, Member};
+use crate::servers::zookeeper::Ensemble;
 
 pub trait Server: Send {
     fn kill(&mut self);

@@ -9,7 +9,7 @@ pub mod zookeeper;
 
 use std::any::Any;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub use self::member::Member;
 use crate::support::process::folder;
@@ -48,11 +48,18 @@ impl Pool {
     }
 
     pub fn get(&self, start: fn() -> Backend) -> Arc<Backend> {
-        let mut shared = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut shared = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let backend = shared.upgrade().unwrap_or_else(|| Arc::new(start()));
         *shared = Arc::downgrade(&backend);
         backend
     }
+}
+
+/// Setting up a server takes all of a processor. Several at once would starve the tests that hold
+/// a short lease.
+fn turn_to_start() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn sqlite() -> Backend {

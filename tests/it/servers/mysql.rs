@@ -31,6 +31,7 @@ pub struct Mysql {
 
 impl Mysql {
     pub fn new() -> Self {
+        let _turn = super::turn_to_start();
         let (options, environment) = Default::default();
         let mut server = Self { port: free_port(), options, environment, running: None, folder: folder() };
         let options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"];

@@ -47,6 +47,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn new() -> Self {
+        let _turn = super::turn_to_start();
         let mut server = Self { port: free_port(), address: LOOPBACK, running: None, folder: folder() };
         let options = "-U postgres -E UTF8 --locale=C --no-sync --auth-local=trust --auth-host=scram-sha-256";
         output_of(unprivileged(&program("initdb")).args(options.split(' ')).arg(server.data()));

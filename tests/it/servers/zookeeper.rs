@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::Backend;
-pub use super::{LOOPBACK, Member};
+use super::{Backend, LOOPBACK, Member, turn_to_start};
 use crate::support::process::{command_at, folder, free_port};
 use crate::support::wait_for;
 
@@ -48,7 +47,7 @@ impl Ensemble {
 
     /// A member on each address. `settings` are lines of zoo.cfg, which override ours.
     pub fn start_on(addresses: &[IpAddr], settings: &str) -> Self {
-        let folder = folder();
+        let (_turn, folder) = (turn_to_start(), folder());
         let peer = |(index, ip)| format!("server.{}={ip}:{}:{}\n", index + 1, free_port(), free_port());
         let (peers, main) = match addresses {
             [_] => (String::new(), "org.apache.zookeeper.server.ZooKeeperServerMain"),

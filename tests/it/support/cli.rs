@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::process::folder;
+use super::store::{access, opener_of};
 use super::{DEADLINE, block_on, unique, wait_for, wait_until};
 use crate::servers::Backend;
 
@@ -164,7 +165,7 @@ impl Site {
     /// Looks at the key `k` through the library.
     pub fn look<T>(&self, look: impl AsyncFnOnce(&mut Link) -> T) -> T {
         block_on(async {
-            let store = super::store::opener_of(&self.urls, &self.namespace)();
+            let store = opener_of(&self.urls, &access(&self.namespace))();
             let mut link = Link::new(store, "k".parse().unwrap(), DEADLINE);
             let found = look(&mut link).await;
             link.close().await;

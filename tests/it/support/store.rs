@@ -10,10 +10,9 @@ use cronlock::store::{Change, Commit, Fault, Snapshot, Store, Version};
 
 use super::{DEADLINE, block_on};
 
-pub const TTL: Duration = Duration::from_secs(2);
-
+/// ZooKeeper makes the TTL that of its session, so only a test of expiry should have a short one.
 pub fn access(namespace: &str) -> Access {
-    Access { namespace: namespace.into(), password: None, patience: DEADLINE / 4, ttl: TTL }
+    Access { namespace: namespace.into(), password: None, patience: DEADLINE / 4, ttl: DEADLINE }
 }
 
 pub fn open(url: &str, namespace: &str) -> Box<dyn Store> {
@@ -21,8 +20,8 @@ pub fn open(url: &str, namespace: &str) -> Box<dyn Store> {
 }
 
 /// One store, or a quorum.
-pub fn opener_of(urls: &[String], namespace: &str) -> Opener {
-    let openers: Vec<_> = urls.iter().map(|url| opener(url, &access(namespace)).unwrap()).collect();
+pub fn opener_of(urls: &[String], access: &Access) -> Opener {
+    let openers: Vec<_> = urls.iter().map(|url| opener(url, access).unwrap()).collect();
     let member = |open: &Opener| Member { name: "member".into(), store: open() };
     match &openers[..] {
         [only] => only.clone(),
