@@ -49,7 +49,8 @@ pub trait Store {
     /// After an error the change may have been applied, or may yet be.
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit>;
 
-    /// Extends a lease that is still there. It neither revives one nor changes the version.
+    /// Extends a lease that is still there, and leaves the version alone. If the lease expires
+    /// while the call is under way, others may see it gone, so a late answer must not be trusted.
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal>;
 
     /// Removes all that is stored under the key, if it is still at `version`.
@@ -123,6 +124,13 @@ pub struct Change {
 pub struct Lease {
     pub id: LeaseId,
     pub ttl: Duration,
+}
+
+impl Lease {
+    /// The TTL for a store that counts milliseconds. It is one more, as the store rounds its clock down.
+    fn millis(self) -> i64 {
+        (self.ttl.as_nanos().div_ceil(1_000_000) + 1).try_into().unwrap_or(i64::MAX)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use super::blocking::{self, Driver, Server};
 use super::{
     Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version, url,
 };
-use crate::clock::Moment;
+use crate::clock::{Moment, millis};
 use crate::procfs;
 
 /// A lease expires by the time since boot, which no change of the wall clock moves. `wall_expiry`
@@ -130,7 +130,7 @@ impl Sqlite {
         (
             format!("{}{key}", self.prefix),
             &self.clock,
-            millis(Moment::now().0),
+            millis(Moment::now().0).cast_signed(),
             Timestamp::now().as_millisecond(),
         )
     }
@@ -203,9 +203,9 @@ impl Driver for Sqlite {
         };
         let sql = format!("DELETE FROM cronlock_leases WHERE key = ?1 AND (id = ?5 OR NOT {LIVE})");
         write.execute(&sql, params![key, clock, now, wall_now, ended])?;
-        if let Some(Lease { id, ttl }) = change.started() {
+        if let Some(lease) = change.started() {
             let sql = "REPLACE INTO cronlock_leases VALUES (?1, ?5, ?2, ?3 + ?6, ?4 + ?6)";
-            write.execute(sql, params![key, clock, now, wall_now, id.to_string(), millis(ttl) + 1])?;
+            write.execute(sql, params![key, clock, now, wall_now, lease.id.to_string(), lease.millis()])?;
         }
         write.commit()?;
         change.wake.iter().for_each(|lease| drop(ring(*lease)));
@@ -219,8 +219,8 @@ impl Driver for Sqlite {
         let sql = format!(
             "UPDATE cronlock_leases SET expiry = ?3 + ?6, wall_expiry = ?4 + ?6 WHERE key = ?1 AND id = ?5 AND {LIVE}"
         );
-        let found = write
-            .execute(&sql, params![key, clock, now, wall_now, lease.id.to_string(), millis(lease.ttl) + 1])?;
+        let found =
+            write.execute(&sql, params![key, clock, now, wall_now, lease.id.to_string(), lease.millis()])?;
         write.commit()?;
         Ok(if found == 0 { Renewal::Gone } else { Renewal::Kept(lease.ttl) })
     }
@@ -268,10 +268,6 @@ fn ring(lease: LeaseId) -> io::Result<usize> {
 }
 
 const MOVE_IT: &str = "while no job runs, move the file and its -wal and -shm files aside";
-
-fn millis(span: Duration) -> i64 {
-    span.as_millis().try_into().unwrap_or(i64::MAX)
-}
 
 impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {

@@ -68,7 +68,7 @@ impl Keys {
     fn committing(&self, key: &str, versions: [Version; 2], change: &Change, wake: &[LeaseId]) -> Cmd {
         let bells: Vec<_> = wake.iter().map(|lease| self.bell(key, *lease)).collect();
         let (lease, ttl) = match change.lease {
-            Some(LeaseChange::Start(lease)) => (lease.id.to_string(), millis(lease.ttl)),
+            Some(LeaseChange::Start(lease)) => (lease.id.to_string(), lease.millis()),
             Some(LeaseChange::End(id)) => (id.to_string(), 0),
             None => (String::new(), 0),
         };
@@ -121,7 +121,7 @@ impl Driver for Keys {
 
     fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
         let mut script = cmd("EVAL");
-        script.arg(RENEW).arg(1).arg(self.hash(key)).arg(lease.id.to_string()).arg(millis(lease.ttl));
+        script.arg(RENEW).arg(1).arg(self.hash(key)).arg(lease.id.to_string()).arg(lease.millis());
         let answer = self.nodes.call(&script, Extra::Acknowledgements)?;
         let kept = self.wrote(key, answer, Extra::Acknowledgements)?;
         Ok(if kept { Renewal::Kept(lease.ttl) } else { Renewal::Gone })
@@ -176,11 +176,6 @@ impl Driver for Keys {
 
 fn entry(name: &str) -> String {
     format!("entry:{name}")
-}
-
-/// One more, since the scripts round the server's clock down.
-fn millis(ttl: Duration) -> u64 {
-    u64::try_from(ttl.as_nanos().div_ceil(1_000_000) + 1).unwrap_or(u64::MAX)
 }
 
 /// From the answer to [`Keys::reading`]. Its time was taken first, so no live lease looks expired.
