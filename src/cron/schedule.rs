@@ -83,6 +83,10 @@ impl fmt::Display for Schedule {
 }
 
 pub fn parse_zone(name: &str) -> Result<TimeZone> {
+    // Any other name has jiff list the zone database, which adds a third to the cost of a run.
+    if name == "UTC" {
+        return Ok(TimeZone::UTC);
+    }
     TimeZone::get(name)
         .ok()
         .context("no such time zone here; use a name such as UTC or Europe/Berlin, and install tzdata")
