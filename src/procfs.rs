@@ -1,7 +1,9 @@
 //! What `/proc` says about processes.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -60,6 +62,13 @@ impl Stat {
         })
     }
 
+    /// Its command line, which is empty once it is gone.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        let words = line.strip_suffix(b"\0").into_iter().flat_map(|line| line.split(|byte| *byte == 0));
+        words.map(|word| OsStr::from_bytes(word).into()).collect()
+    }
+
     /// Rounded down to a clock tick.
     pub fn started(&self) -> Moment {
         let ticks_per_second =
@@ -80,13 +89,17 @@ pub fn lineage() -> &'static [Stat] {
     })
 }
 
+/// Every process that we can see.
+pub fn all() -> impl Iterator<Item = Stat> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Stat::of(entry.file_name().to_str()?.parse().ok()?))
+}
+
 /// Our `chosen` children and all that descend from them, each after its parent.
 pub fn descendants(chosen: impl Fn(&Stat) -> bool) -> Vec<Stat> {
     let Some(own) = Stat::own() else { return Vec::new() };
-    let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all = pids.filter_map(|entry| Stat::of(entry.file_name().to_str()?.parse().ok()?));
     let (mut found, mut others): (Vec<_>, Vec<_>) =
-        all.partition(|stat| stat.parent == own.pid && chosen(stat));
+        all().partition(|stat| stat.parent == own.pid && chosen(stat));
     others.sort_by_key(|stat| stat.parent);
     let mut next = 0;
     while let Some(parent) = found.get(next).map(|stat| stat.pid) {

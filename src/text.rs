@@ -49,6 +49,12 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// A job's output with its lines and tabs, and every other control character spelt out.
+pub fn readable_output(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

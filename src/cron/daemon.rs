@@ -1,15 +1,12 @@
 //! Which processes are cron.
 
-use std::fs;
-
-use crate::procfs::Stat;
+use crate::procfs::{self, Stat};
 
 pub fn is_cron(process: &Stat) -> bool {
     match process.name.as_str() {
         "cron" | "crond" => true,
         // `busybox crond` keeps the name of its file.
-        name if name.starts_with("busybox") => fs::read(format!("/proc/{}/cmdline", process.pid))
-            .is_ok_and(|words| words.split(|byte| *byte == 0).nth(1) == Some(b"crond")),
+        name if name.starts_with("busybox") => process.arguments().get(1).is_some_and(|word| word == "crond"),
         // As PID 1 it starts itself again by the name behind any link, such as supercronic-linux-amd64.
         name => name.starts_with("supercronic"),
     }
@@ -18,8 +15,5 @@ pub fn is_cron(process: &Stat) -> bool {
 /// Cron need not lead the session, as when an entrypoint script starts it. Debian's gives each line
 /// a session of its own, so what shares the daemon's is not one of its lines.
 pub fn is_in_session(session: i32) -> bool {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Stat::of(entry.file_name().to_str()?.parse().ok()?))
-        .any(|process| process.session == session && process.name != "cron" && is_cron(&process))
+    procfs::all().any(|process| process.session == session && process.name != "cron" && is_cron(&process))
 }

@@ -1,8 +1,6 @@
 //! `cronlock check`.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::{env, fs};
+use std::env;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
@@ -59,9 +57,8 @@ fn has_backend_flags(matches: &ArgMatches) -> bool {
 /// whose URL may hold a password.
 fn enter_enclosing_run(key: &Key) -> Option<ArgMatches> {
     procfs::lineage().iter().skip(1).find_map(|ancestor| {
-        let line = fs::read(format!("/proc/{}/cmdline", ancestor.pid)).ok()?;
-        let words = line.strip_suffix(b"\0")?.split(|byte| *byte == 0).map(OsStr::from_bytes);
-        let (name, matches) = cli::command().try_get_matches_from(words).ok()?.remove_subcommand()?;
+        let (name, matches) =
+            cli::command().try_get_matches_from(ancestor.arguments()).ok()?.remove_subcommand()?;
         let args: RunArgs = (name == cli::run::SUBCOMMAND.name).then(|| parse(&matches).ok())??;
         let its_key = args.key.clone().or_else(|| Task::new(&args).ok()?.key().ok())?;
         (its_key == *key).then(|| {

@@ -14,7 +14,7 @@ use crate::cli::{Subcommand, parse};
 use crate::job::Status;
 use crate::lock::control::{Record, Search};
 use crate::lock::{Key, Outcome};
-use crate::web::readable_output;
+use crate::text::readable_output;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "logs",

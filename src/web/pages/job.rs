@@ -7,9 +7,10 @@ use maud::{Markup, html};
 use super::{ago, badges, charts, job_url, layout, or_dash, outcome};
 use crate::lock::Outcome;
 use crate::lock::control::{Record, Summary};
+use crate::text::readable_output;
 use crate::text::{printable, span};
+use crate::web::Place;
 use crate::web::reader::Job;
-use crate::web::{Place, readable_output};
 
 pub fn job(place: &Place, Job { summary, records, output }: &Job) -> Markup {
     let name = printable(summary.key.as_str());
