@@ -71,7 +71,7 @@ pub(super) fn offer_entry(into: &mut Snapshot, name: String, text: String) {
 }
 
 pub(super) fn state_revision(snapshot: &Snapshot) -> u64 {
-    snapshot.state.as_deref().filter(|text| !text.is_empty()).map_or(0, revision_of)
+    snapshot.used_state().map_or(0, revision_of)
 }
 
 /// Each key with its latest state. That is good enough to show, though not to decide by.

@@ -42,8 +42,8 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new(snapshot: Snapshot) -> Result<Self> {
-        let (state, revision): (State, _) = match snapshot.state.as_deref() {
-            None | Some("") => (State::default(), 0),
+        let (state, revision): (State, _) = match snapshot.used_state() {
+            None => (State::default(), 0),
             Some(text) => record::decode(text).map(|Stored { value, revision, .. }| (value, revision))?,
         };
         Ok(Self {

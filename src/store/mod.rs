@@ -105,6 +105,13 @@ pub struct Snapshot {
     pub degraded: bool,
 }
 
+impl Snapshot {
+    /// The state, if the key has been used. An empty one, as a quorum's vote leaves, counts as absent.
+    pub fn used_state(&self) -> Option<&str> {
+        self.state.as_deref().filter(|text| !text.is_empty())
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Change {
     pub state: String,

@@ -48,12 +48,8 @@ pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, 
 
 async fn used_keys(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Snapshot)>> {
     let found = persist(limit, async || store.scan().await).await?.into_iter();
-    let used = found.filter(|(_, snapshot)| has_state(snapshot));
+    let used = found.filter(|(_, snapshot)| snapshot.used_state().is_some());
     Ok(used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, snapshot))).collect())
-}
-
-fn has_state(snapshot: &Snapshot) -> bool {
-    snapshot.state.as_ref().is_some_and(|text| !text.is_empty())
 }
 
 /// What came of forgetting.
@@ -74,7 +70,10 @@ impl Link {
 
     /// `None` if the key has never been used.
     pub async fn view(&mut self) -> Result<Option<View>> {
-        Some(self.snapshot().await?).filter(has_state).map(View::of).transpose()
+        Some(self.snapshot().await?)
+            .filter(|snapshot| snapshot.used_state().is_some())
+            .map(View::of)
+            .transpose()
     }
 
     /// The key as the store has it, whether or not that can be read.
@@ -187,7 +186,7 @@ impl Link {
                 |state: &State, id: Uuid| state.running_as(id).is_some() || state.place_of(id).is_some();
             if snapshot.leases.iter().any(|id| state.as_ref().is_none_or(|state| names(state, *id))) {
                 Ok(Forgotten::InUse)
-            } else if !has_state(&snapshot) {
+            } else if snapshot.used_state().is_none() {
                 Ok(Forgotten::Unknown)
             } else if self.store.erase(self.key.as_str(), snapshot.version).await? {
                 Ok(Forgotten::Done)

@@ -97,8 +97,8 @@ pub fn merge(copies: Vec<Copy>) -> Result<(Snapshot, Lineage)> {
 
 /// Adds the live holders and the claims of a store that was written without the other.
 fn join(merged: &mut Snapshot, other: &Snapshot) -> Result<()> {
-    let (Some(ours), Some(theirs)) = (&merged.state, &other.state) else { return Ok(()) };
-    if ours == theirs || theirs.is_empty() {
+    let (Some(ours), Some(theirs)) = (merged.used_state(), other.used_state()) else { return Ok(()) };
+    if ours == theirs {
         return Ok(());
     }
     let (Stored { value: mut ours, revision, .. }, theirs) =

@@ -100,8 +100,9 @@ impl Quorum {
         let (name, put) = (key.to_owned(), std::mem::take(&mut change.put));
         let promises = self.ask(async move |voter| voter.promise(&name, ballot, base, &put).await);
         let copies = self.poll(promises).await?.into_iter().flatten().map(|(copy, _)| copy);
-        let latest =
-            copies.max_by_key(|copy| (copy.ballots.accepted, !copy.text().is_empty(), !copy.is_foreign()));
+        let latest = copies.max_by_key(|copy| {
+            (copy.ballots.accepted, copy.snapshot.used_state().is_some(), !copy.is_foreign())
+        });
         match (latest, base) {
             (Some(latest), None) => change.state = latest.text().into(),
             (Some(latest), Some(base)) if latest.ballots.accepted == base.0 => {}

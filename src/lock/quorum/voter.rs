@@ -33,7 +33,7 @@ impl Copy {
     }
 
     pub fn is_foreign(&self) -> bool {
-        !self.text().is_empty() && digest(self.text().as_bytes()) != self.ballots.digest
+        self.snapshot.used_state().is_some_and(|text| digest(text.as_bytes()) != self.ballots.digest)
     }
 
     /// A host that uses this member alone is running or waiting here, so the member cannot vote.
