@@ -60,13 +60,10 @@ pub(super) fn absorb(into: &mut Snapshot, other: Snapshot) {
     into.leases.extend(other.leases);
     into.uptime = into.uptime.into_iter().chain(other.uptime).min();
     for (name, text) in other.entries {
-        offer_entry(into, name, text);
-    }
-}
-
-pub(super) fn offer_entry(into: &mut Snapshot, name: String, text: String) {
-    if into.entries.get(&name).is_none_or(|ours| *ours != text && revision_of(ours) < revision_of(&text)) {
-        into.entries.insert(name, text);
+        let is_later = |ours: &String| *ours != text && revision_of(ours) < revision_of(&text);
+        if into.entries.get(&name).is_none_or(is_later) {
+            into.entries.insert(name, text);
+        }
     }
 }
 

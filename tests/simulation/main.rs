@@ -5,6 +5,7 @@
 mod checker;
 mod host;
 mod network;
+mod outages;
 mod scenario;
 mod stories;
 

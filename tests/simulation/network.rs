@@ -28,7 +28,7 @@ const LONGEST_DELAY: f64 = 9.0;
 enum Shape {
     Single,
     Quorum,
-    /// It promises only to outlive one store that is down for everyone, so that is all it meets.
+    /// It needs a store that every host reaches, so all its troubles befall one other store.
     Fallback,
 }
 
@@ -36,8 +36,16 @@ enum Shape {
 struct Weather {
     /// The chance that a call goes wrong.
     mishaps: Cell<f64>,
+    /// If set, the other stores are spared.
+    unlucky: Cell<Option<usize>>,
     /// Pairs of host and store.
     cut: RefCell<BTreeSet<(usize, usize)>>,
+}
+
+impl Weather {
+    fn reaches(&self, store: usize) -> bool {
+        self.unlucky.get().is_none_or(|unlucky| unlucky == store)
+    }
 }
 
 pub struct Network {
@@ -53,12 +61,23 @@ impl Network {
         let shapes = [
             [(Shape::Single, 1); 10].as_slice(),
             &[(Shape::Quorum, 3); 4],
-            &[(Shape::Quorum, 5), (Shape::Fallback, 2)],
+            &[(Shape::Quorum, 5), (Shape::Fallback, 2), (Shape::Fallback, 2), (Shape::Fallback, 3)],
         ]
         .concat();
         let (shape, count) = fastrand::choice(shapes).unwrap();
         let stores = (0..count).map(|_| Memory::starting_at(EPOCH + between(0.0..2.0))).collect();
         Self { shape, hosts, is_calm, stores, weather: Rc::default() }
+    }
+
+    /// Two stores, with no trouble but what [`Self::cut`] makes.
+    pub fn fallback() -> Self {
+        let stores = vec![Memory::starting_at(EPOCH), Memory::starting_at(EPOCH)];
+        Self { shape: Shape::Fallback, hosts: 2, is_calm: true, stores, weather: Rc::default() }
+    }
+
+    /// Cuts these pairs of host and store, and mends the others.
+    pub fn cut(&self, pairs: impl IntoIterator<Item = (usize, usize)>) {
+        self.weather.cut.replace(pairs.into_iter().collect());
     }
 
     pub fn link(&self, host: usize) -> Link {
@@ -91,23 +110,25 @@ impl Network {
         if self.is_calm {
             return;
         }
-        let unlucky = fastrand::usize(..self.stores.len());
-        if self.shape != Shape::Fallback {
-            self.weather.mishaps.set(fastrand::choice([0.0, 0.02, 0.1, 0.25]).unwrap());
-        }
+        let unlucky = (self.shape == Shape::Fallback).then(|| fastrand::usize(..self.stores.len()));
+        self.weather.unlucky.set(unlucky);
+        self.weather.mishaps.set(fastrand::choice([0.0, 0.02, 0.1, 0.25]).unwrap());
         while now() < Self::storm_ends() {
             let (host, store) = (fastrand::usize(..self.hosts), fastrand::usize(..self.stores.len()));
             let kind = fastrand::u8(..6);
-            let is_cut = |pair: &(usize, usize)| match (self.shape, kind) {
-                (_, 0..2) => false,
-                (Shape::Fallback, _) => pair.1 == unlucky,
-                (_, 2) => pair.0 == host,
-                (_, 3) => pair.1 == store,
+            let is_cut = |pair: &(usize, usize)| match kind {
+                _ if !self.weather.reaches(pair.1) => false,
+                0..2 => false,
+                2 => pair.0 == host,
+                3 => pair.1 == unlucky.unwrap_or(store),
                 _ => chance(0.3),
             };
             let pairs =
                 (0..self.hosts).flat_map(|host| (0..self.stores.len()).map(move |store| (host, store)));
-            self.weather.cut.replace(pairs.filter(is_cut).collect());
+            self.cut(pairs.filter(is_cut));
+            if let Some(unlucky) = unlucky.filter(|_| chance(0.1)) {
+                self.stores[unlucky].wipe();
+            }
             sleep(between(0.0..8.0).min(Self::storm_ends().since(now()))).await;
         }
         self.weather.cut.take();
@@ -130,8 +151,8 @@ struct Wire {
 impl Wire {
     /// What is sent arrives whether or not the caller is still there.
     async fn call<T: 'static>(&self, call: impl AsyncFn(&mut Memory) -> Result<T> + 'static) -> Result<T> {
-        let (mut memory, mishap) =
-            (self.memory.clone(), chance(self.weather.mishaps.get()).then(|| fastrand::u8(..6)));
+        let is_mishap = self.weather.reaches(self.ends.1) && chance(self.weather.mishaps.get());
+        let (mut memory, mishap) = (self.memory.clone(), is_mishap.then(|| fastrand::u8(..6)));
         let silence = async || {
             sleep(TTL / 20).await;
             Err(Fault::unreachable("no answer"))

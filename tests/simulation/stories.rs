@@ -18,7 +18,7 @@ fn link(memory: &Memory) -> Link {
     Link { clock: now, ..Link::new(Box::new(memory.clone()), "k".parse().unwrap(), TTL) }
 }
 
-fn claiming(occasion: Occasion, keep_for: Duration) -> Lock {
+pub fn claiming(occasion: Occasion, keep_for: Duration) -> Lock {
     Lock::new(Request {
         claim: Some(Claiming { occasion, repeatable: false, keep_for, overdue_at: None }),
         ..plain_request(0)

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::join::join;
 use crate::lock::combine::{self, state_revision};
-use crate::lock::record::{self, Stored};
-use crate::lock::state::{Holder, State};
+use crate::lock::record;
 use crate::store::{Result, Snapshot};
 
 pub const LINEAGE: &str = "lineage";
@@ -21,6 +21,8 @@ pub struct Lineage {
     sent_to: BTreeSet<usize>,
     /// Each store's revision before and after the last commit that was sent to it.
     known: BTreeMap<usize, [u64; 2]>,
+    /// Each store's first revision since it was last empty. Commits that it took before are lost.
+    began: BTreeMap<usize, u64>,
 }
 
 impl Lineage {
@@ -28,7 +30,16 @@ impl Lineage {
     pub fn advance(&mut self, revision: u64, stores: impl Iterator<Item = (usize, u64)>) {
         let sent: BTreeMap<_, _> = stores.map(|(place, before)| (place, [before, revision])).collect();
         (self.revision, self.sent_to) = (revision, sent.keys().copied().collect());
+        for (place, [before, _]) in &sent {
+            if *before == 0 || !self.began.contains_key(place) {
+                self.began.insert(*place, revision);
+            }
+        }
         self.known.extend(sent);
+    }
+
+    pub fn entry(&self) -> Result<(String, String)> {
+        Ok((LINEAGE.into(), record::encode(self, 0)?))
     }
 
     /// That store did not confirm the commit.
@@ -60,22 +71,27 @@ impl Copy {
         self.lineage.revision == self.revision && self.lineage.sent_to.contains(&other.place)
     }
 
+    /// Whether the `earlier` store took the commit that wrote this copy, and has not lost its data since.
+    fn shares_history_with(&self, earlier: &Self) -> bool {
+        let began = |copy: &Self| copy.lineage.began.get(&earlier.place).copied();
+        self.was_sent_to(earlier) && began(self).zip(began(earlier)).is_none_or(|(then, now)| then == now)
+    }
+
     /// A commit goes to the stores in order, and stands only if the later ones take it too. If one
     /// of them has moved on without us, it either has this commit already or will never accept it.
     fn is_overruled_by(&self, later: &Self) -> bool {
         let has_moved_on = |[before, after]: &[u64; 2]| later.revision > *before && later.revision != *after;
         self.place < later.place
             && self.was_sent_to(later)
-            && !later.was_sent_to(self)
+            && !later.shares_history_with(self)
             && self.lineage.known.get(&later.place).is_some_and(has_moved_on)
     }
 
     fn descends_from(&self, other: &Self) -> bool {
         let was_known =
             self.lineage.known.get(&other.place).is_some_and(|known| known.contains(&other.revision));
-        // If the earlier store took the later one's last commit, the two share one history.
         let (earlier, later) = if self.place < other.place { (self, other) } else { (other, self) };
-        self.revision > other.revision && (was_known || later.was_sent_to(earlier))
+        self.revision > other.revision && (was_known || later.shares_history_with(earlier))
     }
 }
 
@@ -95,35 +111,14 @@ pub fn merge(copies: Vec<Copy>) -> Result<(Snapshot, Lineage)> {
     Ok((merged, lineage))
 }
 
-/// Adds the live holders and the claims of a store that was written without the other.
-fn join(merged: &mut Snapshot, other: &Snapshot) -> Result<()> {
-    let (Some(ours), Some(theirs)) = (merged.used_state(), other.used_state()) else { return Ok(()) };
-    if ours == theirs {
-        return Ok(());
-    }
-    let (Stored { value: mut ours, revision, .. }, theirs) =
-        (record::decode::<State>(ours)?, record::decode::<State>(theirs)?);
-    let is_news = |holder: &&Holder| {
-        other.leases.contains(&holder.run.run_id) && ours.running_as(holder.run.run_id).is_none()
-    };
-    let unknown: Vec<_> = theirs.value.running().filter(is_news).cloned().collect();
-    ours.holders.extend(unknown);
-    ours.token = ours.token.max(theirs.value.token);
-    ours.admitted = ours.admitted.max(theirs.value.admitted);
-    merged.state = Some(record::encode(&ours, revision)?);
-    for (name, claim) in &theirs.value.claims {
-        combine::offer_entry(merged, name.clone(), record::encode(claim, theirs.revision)?);
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lock::state::State;
 
     /// Written by a commit of `revision` on top of `before`, which was sent to these stores.
     fn copy(place: usize, [before, revision]: [u64; 2], sent_to: &[usize]) -> Copy {
-        let mut lineage = Lineage::default();
+        let mut lineage = Lineage { began: [(0, 1), (1, 1)].into(), ..Lineage::default() };
         lineage.advance(revision, sent_to.iter().map(|store| (*store, before)));
         let state = record::encode(&State::default(), revision).ok();
         Copy { place, revision, lineage, snapshot: Snapshot { state, ..Snapshot::default() } }
@@ -140,5 +135,20 @@ mod tests {
         let winner = |second| state_revision(&merge(vec![copy(0, [1, 9], &[0, 1]), second]).unwrap().0);
         assert_eq!(winner(copy(1, [0, 1], &[0, 1])), 9);
         assert_eq!(winner(copy(1, [1, 5], &[1])), 5);
+    }
+
+    #[test]
+    fn a_store_that_lost_its_data_does_not_descend_from_what_it_took_before() {
+        let winner = |first| state_revision(&merge(vec![first, copy(1, [1, 5], &[0, 1])]).unwrap().0);
+        assert_eq!(winner(copy(0, [1, 9], &[0, 1])), 9);
+        assert_eq!(winner(copy(0, [0, 9], &[0, 1])), 5);
+    }
+
+    #[test]
+    fn damaged_copies_are_passed_on_so_that_they_can_be_forgotten() {
+        let damaged = |place: usize| {
+            Copy::new(place, Snapshot { state: Some(place.to_string()), ..Snapshot::default() }).unwrap()
+        };
+        assert_eq!(state_revision(&merge(vec![damaged(0), damaged(1)]).unwrap().0), u64::MAX);
     }
 }

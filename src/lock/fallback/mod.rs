@@ -3,6 +3,7 @@
 //! Every change goes to each store that answers, in order, and a holder or a claim in any of them
 //! counts. Two hosts that reach no store in common both run: only a quorum prevents that.
 
+mod join;
 mod merge;
 
 use std::cell::Cell;
@@ -98,6 +99,23 @@ impl Fallback {
         join_all(self.stores.iter_mut().map(|store| store.call(self.patience, &call))).await
     }
 
+    /// The stores before one that missed a commit were told that it would get it. They must learn
+    /// otherwise, or what it does next would overrule a commit that stood.
+    async fn correct_lineage(&mut self, key: &str, change: &Change, missed: usize) -> Result<()> {
+        let put = vec![self.lineage.entry()?];
+        let change =
+            Change { state: change.state.clone(), put, transient: change.transient, ..Change::default() };
+        for tracked in self.stores.iter_mut().take(missed) {
+            let Some(expected) = tracked.version else { continue };
+            let commit = async |store: &mut dyn Store| store.commit(key, expected, &change).await;
+            // On a conflict another host has built on the commit, with a lineage of its own.
+            if let Ok(Commit::Done { version, .. }) = tracked.call(self.patience, &commit).await {
+                tracked.version = Some(version);
+            }
+        }
+        Ok(())
+    }
+
     fn next_version(&mut self) -> Version {
         self.version.0 += 1;
         self.version
@@ -130,22 +148,26 @@ impl Store for Fallback {
         if version != self.version {
             return Ok(Commit::Conflict);
         }
-        let (version, mut results) = (self.next_version(), Vec::new());
+        let (version, mut results, mut missed) = (self.next_version(), Vec::new(), None);
         let revision = record::revision_of(&change.state);
         let reached = self.stores.iter().enumerate().filter(|(_, store)| store.version.is_some());
         self.lineage.advance(revision, reached.map(|(place, store)| (place, store.revision)));
         for (place, tracked) in self.stores.iter_mut().enumerate() {
             let Some(expected) = tracked.version.take() else { continue };
             let mut change = change.clone();
-            change.put.push((LINEAGE.into(), record::encode(&self.lineage, 0)?));
+            change.put.push(self.lineage.entry()?);
             let is_repeat = Cell::new(false);
-            let commit = async |store: &mut dyn Store| match (
-                is_repeat.replace(true),
-                store.commit(key, expected, &change).await?,
-            ) {
-                // It has probably met its own first try, which the store applied and could not confirm.
-                (true, Commit::Conflict) => Err(Fault::unreachable("a write was not acknowledged")),
-                (_, commit) => Ok(commit),
+            let commit = async |store: &mut dyn Store| {
+                let (is_repeat, commit) =
+                    (is_repeat.replace(true), store.commit(key, expected, &change).await?);
+                // It may have met its own first try, which the store applied and could not confirm.
+                if is_repeat
+                    && commit == Commit::Conflict
+                    && store.read(key, &[]).await?.used_state() == Some(&change.state)
+                {
+                    return Err(Fault::unreachable("a write was not acknowledged"));
+                }
+                Ok(commit)
             };
             results.push(match tracked.call(self.patience, &commit).await {
                 Ok(Commit::Conflict) => return Ok(Commit::Conflict),
@@ -155,9 +177,13 @@ impl Store for Fallback {
                 }
                 Err(fault) => {
                     self.lineage.miss(place);
+                    missed = Some(place);
                     Err(fault)
                 }
             });
+        }
+        if let Some(missed) = missed {
+            self.correct_lineage(key, change, missed).await?;
         }
         Ok(Commit::Done { version, granted: answered(results)?.into_iter().flatten().min() })
     }
