@@ -157,7 +157,10 @@ fn apply_breaker(draft: &mut Draft, run: &Run, breaker: Option<Breaker>) -> Opti
         node: run.node.clone(),
         since: now,
         until: Some(later(now, breaker.cooldown)),
-        reason: Some(format!("{failures} runs in a row failed")),
+        reason: Some(match failures {
+            1 => "a run failed".into(),
+            _ => format!("{failures} runs in a row failed"),
+        }),
         breaker: true,
         ..Pause::default()
     };
