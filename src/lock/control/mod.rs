@@ -41,15 +41,10 @@ impl View {
 
 /// Every key of the namespace, in order. One that cannot be read does not hide the others.
 pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Result<View>)>> {
-    let mut keys = used_keys(store, limit).await?;
-    keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-    Ok(keys.into_iter().map(|(key, snapshot)| (key, View::of(snapshot))).collect())
-}
-
-async fn used_keys(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Snapshot)>> {
-    let found = persist(limit, async || store.scan().await).await?.into_iter();
-    let used = found.filter(|(_, snapshot)| snapshot.used_state().is_some());
-    Ok(used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, snapshot))).collect())
+    let mut found = persist(limit, async || store.scan().await).await?;
+    found.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    let used = found.into_iter().filter(|(_, snapshot)| snapshot.used_state().is_some());
+    Ok(used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, View::of(snapshot)))).collect())
 }
 
 /// What came of forgetting.

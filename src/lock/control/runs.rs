@@ -7,9 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::{View, used_keys};
+use super::{View, survey};
 use crate::clock::between;
-use crate::lock::combine::state_revision;
+use crate::lock::state::State;
 use crate::lock::{Key, Link, Occasion, Outcome, Run};
 use crate::store::{Fault, Result};
 use crate::text::parse_span;
@@ -136,20 +136,23 @@ pub struct Listing {
 
 /// The runs of every key. It points the link at each key that it has to read.
 pub async fn search_all(link: &mut Link, search: &Search) -> Result<Listing> {
-    // A revision is at least the clock in microseconds, so no run of a key started after it.
-    let keys = used_keys(&mut *link.store, link.timeout).await?.into_iter();
-    let mut keys: Vec<_> = keys.map(|(key, snapshot)| (state_revision(&snapshot), key, snapshot)).collect();
-    keys.sort_unstable_by_key(|(revision, ..)| Reverse(*revision));
+    let (mut listing, mut views) = (Listing::default(), Vec::new());
+    for (key, view) in survey(&mut *link.store, link.timeout).await? {
+        match view {
+            Ok(view) => views.push((key, view)),
+            Err(fault) => listing.unreadable.push((key, fault)),
+        }
+    }
+    views.sort_by_cached_key(|(_, view)| Reverse(view.latest_start()));
 
-    let mut listing = Listing::default();
-    for (revision, key, snapshot) in keys {
+    for (key, view) in views {
         let last_wanted = listing.records.get(search.most.saturating_sub(1)).map(|record| record.run.started);
-        let floor = last_wanted.unwrap_or_else(|| search.earliest(snapshot.now));
-        if i128::from(revision) < floor.as_microsecond().into() {
+        let latest = view.latest_start();
+        if last_wanted.is_some_and(|last| latest <= last) || latest < search.earliest(view.now) {
             break;
         }
         link.key = key;
-        match async { link.search(&View::of(snapshot)?, search).await }.await {
+        match link.search(&view, search).await {
             Ok(records) => listing.records.extend(records),
             Err(fault @ Fault::Refused(_)) => listing.unreadable.push((link.key.clone(), fault)),
             Err(fault) => return Err(fault),
@@ -160,6 +163,18 @@ pub async fn search_all(link: &mut Link, search: &Search) -> Result<Listing> {
     }
     listing.keep_latest(search.most);
     Ok(listing)
+}
+
+impl View {
+    /// No run of the key started later. A token is at least its run's start in microseconds, but a
+    /// retry gets no new token, and a missed firing none at all.
+    fn latest_start(&self) -> Timestamp {
+        let State { token, holders, tally, .. } = &self.state;
+        let admitted = Timestamp::from_microsecond(token.cast_signed()).unwrap_or(self.now);
+        let missed = tally.recent.contains(&Outcome::Missed).then_some(self.now);
+        let retries = holders.iter().map(|holder| &holder.run).chain(&tally.last).map(|run| run.started);
+        retries.chain(missed).fold(admitted, Timestamp::max)
+    }
 }
 
 impl Listing {

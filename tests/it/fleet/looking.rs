@@ -80,10 +80,25 @@ fn a_limit_spares_the_keys_that_cannot_matter() {
     let site = Site::local();
     site.call("run --key old -- true").ok();
     site.call("run --key new -- true").ok();
+    // As when a long job ends: the key changes after the other's run has started.
+    site.call("pause old").ok();
     let database = rusqlite::Connection::open(site.path("locks.db")).unwrap();
     database.execute("UPDATE cronlock_entries SET value = 'damaged' WHERE key LIKE '%/old'", []).unwrap();
     assert_eq!(column(&site, "history --limit 1", "key"), json!(["new"]));
     site.call("history --limit 2").says(1, "old: a record is damaged");
+}
+
+#[test]
+fn a_limit_does_not_hide_a_firing_that_was_missed_during_a_long_run() {
+    let site = Site::local();
+    let long = site.start_worker("a", "--keep-runs 2");
+    site.call("run --key other -- true").ok();
+    for month in 1..=3 {
+        site.call(&format!("run --key k --schedule '0 0 1 {month} *' -- true")).exits(75);
+    }
+    site.end_worker("a");
+    long.wait().ok();
+    assert_eq!(column(&site, "history --limit 1", "outcome"), json!(["missed"]));
 }
 
 #[test]
