@@ -45,11 +45,34 @@ pub fn findings(gateway: &mut Gateway, root: &str) -> Result<Vec<Finding>> {
             "compact and defragment etcd, or raise --quota-backend-bytes",
         );
     }
-    if list(&members["members"]).len() > 1 && gateway.endpoints() == 1 {
+    let is_cluster = list(&members["members"]).len() > 1;
+    if let Some(release) =
+        status["version"].as_str().filter(|release| is_cluster && revokes_live_leases(release))
+    {
+        found(
+            format!("in etcd {release} a leader that stalls can revoke live leases, so two jobs can overlap"),
+            "upgrade to at least 3.4.31 or 3.5.13",
+        );
+    }
+    if is_cluster && gateway.endpoints() == 1 {
         found(
             "the URL names one member of a cluster, so its loss stops running jobs".into(),
             "unless that is a load balancer, list every member, as in etcd://HOST1,HOST2,HOST3",
         );
     }
     Ok(findings)
+}
+
+fn revokes_live_leases(release: &str) -> bool {
+    let numbers: Vec<u32> = release.split('.').map_while(|number| number.parse().ok()).collect();
+    matches!(numbers[..], [3, 4, ..31] | [3, 5, ..13])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_releases_before_the_fix_are_reported() {
+        let releases = ["3.4.30", "3.4.31", "3.5.12", "3.5.13", "3.6.0", "3.6.0-rc.1", ""];
+        assert_eq!(releases.map(super::revokes_live_leases), [true, false, true, false, false, false, false]);
+    }
 }
