@@ -30,7 +30,11 @@ const SNAPSHOT: &str =
 
 pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
     let settings = settings::Settings::resolve(url, &|name| std::env::var(name).ok())?;
-    Ok(blocking::opener(connect::Cluster::new(settings, &access.namespace)?, access))
+    // A login costs the server a process. A lone server that is slow is more often crowded than
+    // gone, and then a second try only adds to the crowd.
+    let patience = access.patience.saturating_mul(if settings.targets.len() == 1 { 2 } else { 1 });
+    let cluster = connect::Cluster::new(settings, &access.namespace)?;
+    Ok(blocking::opener(cluster, &Access { patience, ..access.clone() }))
 }
 
 pub struct Postgres {
