@@ -1,5 +1,5 @@
 #!/bin/sh
-# The benchmark: tests/speed.sh [run|network|memory|queue|shards|keys|crontab|capture]...
+# The benchmark: tests/speed.sh [run|network|memory|queue|crowd|shards|keys|crontab|capture]...
 # Set DISLOCK to the path of that program (from PyPI) to have it measured too.
 set -eu
 cd "$(dirname "$0")/.."

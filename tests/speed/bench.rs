@@ -21,11 +21,12 @@ use nix::sys::time::TimeValLike;
 
 use self::support::cli::Site;
 
-const SECTIONS: [(&str, fn()); 8] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("run", one_run::added_time),
     ("network", one_run::over_a_slow_link),
     ("memory", holding::memory),
     ("queue", holding::hand_over),
+    ("crowd", scale::crowd),
     ("shards", scale::shards),
     ("keys", scale::many_keys),
     ("crontab", scale::crontab),
@@ -42,10 +43,14 @@ fn main() {
     }
 }
 
+fn release() -> String {
+    std::env::var("CRONLOCK").expect("run tests/speed.sh")
+}
+
 /// A command with no wrapper of the tests' in between. `line` is split as a shell would split it.
 fn command(site: &Site, line: &str) -> Command {
     let words = shlex::split(line).unwrap();
-    let release = std::env::var("CRONLOCK").expect("run tests/speed.sh");
+    let release = release();
     let mut command = Command::new(if words[0] == "cronlock" { &release } else { &words[0] });
     command.args(&words[1..]).current_dir(site.path("")).stdin(Stdio::null());
     command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", site.path("")).env("TERM", "xterm");

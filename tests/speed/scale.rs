@@ -12,7 +12,26 @@ use crate::support::cli::Site;
 use crate::support::process::free_port;
 use crate::support::store::{access, opener_of};
 use crate::support::{block_on, wait_until};
-use crate::{command, interleave, median, time};
+use crate::{command, interleave, median, release, time};
+
+pub fn crowd() {
+    let starts = [
+        ("SQLite", servers::sqlite as fn() -> _),
+        ("Redis", servers::redis::single),
+        ("MariaDB", servers::mysql::single),
+        ("PostgreSQL", servers::postgres::direct),
+    ];
+    for (name, start) in starts {
+        let backend = start();
+        let (site, began) = (Site::on(&backend), Instant::now());
+        let skips = site.crowd(1000, &format!("'{}' run", release()));
+        println!(
+            "{name}, 1000 contenders: {} ran and {skips} skipped in {:.1?}",
+            site.log().len(),
+            began.elapsed()
+        );
+    }
+}
 
 pub fn shards() {
     let redis = Redis::start(&[]);

@@ -13,19 +13,9 @@ fn backends() -> impl Iterator<Item = Backend> {
 fn a_thousand_contenders_give_one_run_and_999_clean_skips() {
     for backend in backends() {
         let site = Site::on(&backend);
-        // They all wait to open one pipe, so that they start together. Unoptimised, and on the
-        // server's own cores, they need longer than the default timeout.
-        let script = "mkfifo gate; for n in $(seq 1000); do
-                (: < gate; cronlock run -q --key k --connect-timeout 50 --schedule @yearly -c 'echo ran >> log'; echo $? >> codes) &
-            done; exec 3> gate; wait";
-        site.shell(script).ok();
-        assert_eq!(site.log(), ["ran"]);
-        assert_eq!(
-            site.read("codes").lines().filter(|code| *code == "75").count(),
-            999,
-            "{}",
-            backend.urls[0]
-        );
+        // Unoptimised, and on the server's own cores, they need longer than the default timeout.
+        let skips = site.crowd(1000, "cronlock run --connect-timeout 50");
+        assert_eq!((site.log(), skips), (vec!["ran".into()], 999), "{}", backend.urls[0]);
     }
 }
 
