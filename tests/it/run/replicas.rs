@@ -156,7 +156,8 @@ fn a_job_survives_the_loss_of_etcds_leader_and_stops_when_its_lease_is_revoked()
     let site = Site::at(&[cluster.url()]);
     let revoked = site.start_worker("b", "--ttl 6");
     assert_eq!(cluster.revoke_leases(), 1);
-    revoked.wait().says(76, "no longer has our lease");
+    // A second line may blame this release of etcd.
+    assert!(revoked.wait().exits(76).stderr.contains("no longer has our lease"));
     assert_eq!(site.runs()[0].outcome, Outcome::Lost);
 
     let holder = site.start_worker("a", "--ttl 10");
