@@ -129,11 +129,12 @@ impl<'a> Held<'a> {
             self.rest().await;
             let time_left = self.deadline.term().since(self.now());
             let renewal = timeout(time_left, self.renew(&mut tell)).await;
-            match renewal {
-                // A late answer is no use: the job may have been told to end already.
-                Ok(Ok(deadline)) if self.now() < self.deadline.term() => self.deadline = deadline,
-                Ok(Err(loss)) => return loss,
-                _ => return Loss::Silence,
+            // A late answer is no use: the job may have been told to end already, and the store
+            // is not to blame for a lease that we let run out.
+            match renewal.ok().filter(|_| self.now() < self.deadline.term()) {
+                Some(Ok(deadline)) => self.deadline = deadline,
+                Some(Err(loss)) => return loss,
+                None => return Loss::Silence,
             }
             tell(News::Renewed(self.deadline));
         }

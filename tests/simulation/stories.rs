@@ -108,3 +108,17 @@ fn without_a_claim_a_head_start_yields_only_to_the_same_program() {
         });
     }
 }
+
+#[test]
+fn a_holder_that_was_frozen_past_its_deadline_does_not_blame_the_store() {
+    simulate(1, async || {
+        let memory = Memory::starting_at(EPOCH);
+        let (lock, mut link) = (Lock::new(plain_request(0)), link(&memory));
+        let Ok(Acquired::Held(mut held)) = lock.acquire(&mut link, Uuid::new_v4(), pending()).await else {
+            panic!("the key was free");
+        };
+        sleep(TTL * 2).await;
+        assert!(run(&memory, &Lock::new(plain_request(1)), true).await);
+        assert!(matches!(held.keep(drop).await, Loss::Silence));
+    });
+}
