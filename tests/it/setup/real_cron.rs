@@ -27,7 +27,7 @@ const COMMANDS: [&str; 16] = [
 ];
 
 #[test]
-#[ignore = "needs root and Debian's cron, and waits for the next minute: see tests/run.sh"]
+#[ignore = "needs root, cron and faketime: see tests/run.sh"]
 fn wrapped_lines_give_the_job_the_same_arguments_input_and_output() {
     let site = Site::local();
     let top = site.path("").display().to_string();
@@ -43,16 +43,17 @@ fn wrapped_lines_give_the_job_the_same_arguments_input_and_output() {
         }
         site.write(&format!("{side}.cron"), text);
     }
+    // Cron's clock is set so that the minute is a few seconds away.
     let script = format!(
         "chmod +x probe shell/sh; umask 022
         cat old.cron > /etc/cron.d/old; cronlock crontab wrap --all --system new.cron > /etc/cron.d/new
-        cron -f & for _ in $(seq 1200); do
+        faketime -f +$((116 - $(date +%s) % 60)) cron -f & for _ in $(seq 1200); do
             [ $(ls */w*/ended 2>/dev/null | wc -l) = {} ] && exit; sleep 0.1
         done; exit 1",
         2 * COMMANDS.len()
     );
     let mut cron = isolated(&site, &script);
-    // The script has its own deadline, as a minute and more is longer than the usual one.
+    // The script has its own deadline, as a cron that starts late fires a minute later.
     while !cron.has_ended() {
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
