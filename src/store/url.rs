@@ -77,6 +77,8 @@ pub struct Url {
     /// Empty, or with its leading `/`.
     pub path: String,
     options: BTreeMap<String, String>,
+    /// An `@` follows the options' `?`, so they may be the rest of a password.
+    is_ambiguous: bool,
 }
 
 impl Url {
@@ -105,6 +107,7 @@ impl Url {
             hosts: hosts.split_terminator(',').map(Host::parse).collect::<Result<_>>()?,
             path: decode(path)?,
             options: query.split_terminator('&').map(parse_option).collect::<Result<_>>()?,
+            is_ambiguous: query.contains('@'),
         };
         let from_option = url.take("password").map(Secret);
         let from_file = url.take("password_file").map(|path| Secret::read(path.as_ref())).transpose()?;
@@ -120,6 +123,9 @@ impl Url {
     /// Refuses the options that nobody took: a misspelt one may have been asking for TLS.
     pub fn refuse_other_options(&self) -> Result<()> {
         match self.options.keys().next() {
+            Some(_) if self.is_ambiguous => {
+                bail!("the URL has an unknown option, and an @ after it; {ENCODE_IT}")
+            }
             Some(name) => bail!("a {}:// URL has no option `{name}`; see cronlock.toml(5)", self.scheme),
             None => Ok(()),
         }
@@ -148,15 +154,11 @@ pub fn redact(text: &str) -> String {
         return if is_word { text.into() } else { "***".into() };
     };
     // Only in a URL that parses is it known where the password ends.
-    let place = rest.split('?').next().unwrap_or_default();
+    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let place = place.rsplit('@').next().unwrap_or_default();
     let readable = scheme == "sqlite" || Url::parse(text.split('?').next().unwrap_or(text), None).is_ok();
     let scheme = scheme.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '+').next().unwrap_or_default();
-    format!("{scheme}://{}", if readable && names_only_values_in(rest) { place } else { "***" })
-}
-
-fn names_only_values_in(rest: &str) -> bool {
-    rest.split_once('?').is_none_or(|(_, query)| names_only_values(query))
+    format!("{scheme}://{}", if readable && !query.contains('@') { place } else { "***" })
 }
 
 /// The last defence, for a URL that was typed where none was expected.
@@ -191,6 +193,8 @@ mod tests {
             "redis://me:hunter2/hunter2@host",
             "redis://me:12/hunter2@host",
             "redis://me:12?hunter2@host",
+            "redis://me:12?hunter2=x@host",
+            "redis://me:a@hunter2?b=c@host",
             "redis://me:hunter2#hunter2@host",
             "redis://me:hunter2",
             "redis://me:hunter2 hunter2@host",
@@ -200,7 +204,8 @@ mod tests {
             "postgres://host/db?password=a@hunter2",
             "host=db password=hunter2",
         ] {
-            let error = Url::parse(text, None).err().map(|error| format!("{error:#}"));
+            let error = Url::parse(text, None).and_then(|url| url.refuse_other_options()).err();
+            let error = error.map(|error| format!("{error:#}"));
             let shown = format!("{} {error:?}", redact(text));
             assert!(!shown.contains("hunter2"), "{text} gave {shown}");
         }
