@@ -22,13 +22,13 @@ fn crontab(site: &Site, action: &str, text: impl AsRef<[u8]>) -> Output {
     site.spawn(command.env_remove("CRONLOCK_BACKEND").env_remove("CRONLOCK_NAMESPACE")).wait()
 }
 
-/// Runs a script as root in namespaces of its own, where /etc, /run and cron's spool are scratch
-/// copies. All that it starts ends with it.
+/// Runs a script as root in namespaces of its own, where /etc, /run, /dev/shm and cron's spool are
+/// scratch copies. All that it starts ends with it.
 fn isolated(site: &Site, script: &str) -> Running {
     let script = format!(
         "set -e; mkdir etc; mount -t tmpfs -o mode=755 none etc; cp -a /etc/. etc; mount --bind etc /etc
         rm -rf /etc/cron.d/* /etc/crontab /etc/cronlock
-        mount -t tmpfs none /run; mount -t tmpfs -o mode=755 none /var/spool/cron
+        mount -t tmpfs none /run; mount -t tmpfs none /dev/shm; mount -t tmpfs -o mode=755 none /var/spool/cron
         mkdir -m 1730 /var/spool/cron/crontabs; chgrp crontab /var/spool/cron/crontabs
         mkdir bin; cp \"$(command -v cronlock)\" bin; PATH=$PWD/bin:$PATH
         unset CRONLOCK_BACKEND CRONLOCK_NAMESPACE
