@@ -24,7 +24,7 @@ pub fn crowd() {
     for (name, start) in starts {
         let backend = start();
         let (site, began) = (Site::on(&backend), Instant::now());
-        let skips = site.crowd(1000, &format!("'{}' run", release()));
+        let (skips, _) = site.crowd(1000, &format!("'{}' run", release()));
         println!(
             "{name}, 1000 contenders: {} ran and {skips} skipped in {:.1?}",
             site.log().len(),

@@ -14,7 +14,8 @@ fn a_thousand_contenders_give_one_run_and_999_clean_skips() {
     for backend in backends() {
         let site = Site::on(&backend);
         // Unoptimised, and on the server's own cores, they need longer than the default timeout.
-        let skips = site.crowd(1000, "cronlock run --connect-timeout 50");
+        let (skips, output) = site.crowd(1000, "cronlock run --connect-timeout 50");
+        output.ok();
         assert_eq!((site.log(), skips), (vec!["ran".into()], 999), "{}", backend.urls[0]);
     }
 }

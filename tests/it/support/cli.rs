@@ -71,14 +71,15 @@ impl Site {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
     }
 
-    /// Has `count` calls contend for one firing, whose job logs `ran`. Gives how many skipped.
-    pub fn crowd(&self, count: usize, run: &str) -> usize {
+    /// Has `count` calls contend for one firing, whose job logs `ran`. Gives how many skipped,
+    /// and what they all said.
+    pub fn crowd(&self, count: usize, run: &str) -> (usize, Output) {
         // They all wait to open one pipe, so that they start together.
         let call =
             format!(": < gate; {run} -q --key k --schedule @yearly -c 'echo ran >> log'; echo $? >> codes");
-        self.shell(&format!("mkfifo gate; for n in $(seq {count}); do ({call}) & done; exec 3> gate; wait"))
-            .exits(0);
-        self.read("codes").lines().filter(|code| *code == "75").count()
+        let script = format!("mkfifo gate; for n in $(seq {count}); do ({call}) & done; exec 3> gate; wait");
+        let output = self.shell(&script).exits(0);
+        (self.read("codes").lines().filter(|code| *code == "75").count(), output)
     }
 
     pub fn log(&self) -> Vec<String> {
