@@ -1,3 +1,3 @@
 fn main() {
-    cronlock::cli::main(std::env::args_os()).imitate()
+    cronlock::job::exit_like(cronlock::cli::main(std::env::args_os()))
 }

@@ -42,17 +42,17 @@ mutant() {
 }
 
 # The holder trusts its lease for twice as long as the store does.
-mutant deadline overlap src/lock/held.rs 'ttl: granted }' 'ttl: granted * 2 }'
+mutant deadline overlap src/timing.rs 'ttl: granted }' 'ttl: granted * 2 }'
 
 # A run that has lost the key releases it for whoever has it now.
-mutant owner overlap src/lock/release.rs 'draft.lease = Some(LeaseChange::End(run_id));' '
-    let holder = draft.state.running_as(run_id).or(draft.state.running().next());
+mutant owner overlap src/lock/rules/release.rs 'txn.lease = Some(LeaseChange::End(run_id));' '
+    let holder = txn.state.running_as(run_id).or(txn.state.running().next());
     let run_id = holder.map_or(run_id, |holder| holder.run.run_id);
-    draft.lease = Some(LeaseChange::End(run_id));'
+    txn.lease = Some(LeaseChange::End(run_id));'
 
 # A claim counts for nothing once its run is over.
-mutant claim 'a double run' src/lock/admission.rs '!claim.is_unused()' \
-    '!claim.is_unused() && self.colleague(&draft.state).is_some()'
+mutant claim 'a double run' src/lock/rules/admission.rs '!claim.is_unused()' \
+    '!claim.is_unused() && self.colleague(&txn.state).is_some()'
 
 echo "$((6 - survivors)) passed, $survivors failed"
 ((survivors == 0))

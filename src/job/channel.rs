@@ -3,22 +3,12 @@
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::time::Duration;
 
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, socketpair};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Ending};
-use crate::lock::Deadline;
-
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Forward(i32),
-    Extend(Deadline),
-    /// TERM now, and KILL after this long.
-    End(Cause, Duration),
-}
+use super::spec::{Ending, Order};
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {

@@ -7,10 +7,8 @@ use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use libc::{SIGCONT, SIGHUP, SIGTERM};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
@@ -22,30 +20,27 @@ use nix::sys::timerfd::{self, TimerFd, TimerFlags};
 use nix::time::ClockId;
 use nix::unistd::{Pid, getpgid, getppid, pipe2, setpgid};
 
-use super::channel::{Channel, Event, Order};
+use super::channel::{Channel, Event};
 use super::launch::Launch;
-use super::{Cause, Ending, Spec, Status, is_request_to_stop, sys};
+use super::spec::{Ending, Order};
+use super::sys;
+use super::watchdog::{Action, Observation, Watchdog};
 use crate::clock::Moment;
-use crate::lock::Deadline;
 use crate::procfs;
 
-/// A process may fork between the walk of the tree and its KILL, so KILL is sent until none is left.
-const KILL_AGAIN_AFTER: Duration = Duration::from_millis(10);
-/// After so many rounds that found nothing we may kill, what is left is not waited for.
-const FRUITLESS_KILLS: u32 = 100;
 const NAME: &CStr = c"cronlock-guard";
 
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
 pub fn run(launch: Launch, cronlock: Pid, channel: &Channel<Event, Order>) {
     match Guard::start(launch, cronlock, channel) {
         Ok(Some(guard)) => channel.send(&Event::Ended(guard.watch())),
-        Ok(None) => channel.send(&Event::Ended(Ending { status: None, cause: Some(Cause::Lost) })),
+        Ok(None) => channel.send(&Event::Ended(Ending::TOO_LATE)),
         Err(error) => channel.send(&Event::CannotStart(error.raw_os_error().unwrap_or(libc::EINVAL))),
     }
 }
 
 struct Guard<'a> {
-    spec: &'a Spec<'a>,
+    watchdog: Watchdog,
     channel: &'a Channel<Event, Order>,
     /// `None` once it is gone.
     cronlock: Option<Pid>,
@@ -54,15 +49,6 @@ struct Guard<'a> {
     tripwire: Option<[OwnedFd; 2]>,
     /// The command, and its group.
     pid: i32,
-    /// `None` until the command has been reaped.
-    status: Option<Status>,
-    deadline: Option<Deadline>,
-    timeout_at: Option<Moment>,
-    kill_at: Option<Moment>,
-    cause: Option<Cause>,
-    /// If the command ends before this, it was a signal that ended it.
-    signalled_until: Option<Moment>,
-    fruitless_kills: u32,
 }
 
 impl<'a> Guard<'a> {
@@ -86,44 +72,46 @@ impl<'a> Guard<'a> {
         );
         let mut alarms = Alarms::new()?;
         let tripwire: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
-        if getppid() != cronlock || spec.deadline.is_some_and(|deadline| deadline.term() <= Moment::now()) {
+        let Some(watchdog) = Watchdog::start(spec, Moment::now()).filter(|_| getppid() == cronlock) else {
             return Ok(None);
+        };
+        if let Some(deadline) = spec.deadline {
+            alarms.die_by(deadline.last_resort())?;
         }
-        alarms.die_by(spec.deadline)?;
         let pid = launch.spawn(&tripwire)?;
         channel.send(&Event::Started(pid));
-        Ok(Some(Self {
-            spec,
-            channel,
-            cronlock: Some(cronlock),
-            alarms,
-            tripwire: Some(tripwire),
-            pid,
-            status: None,
-            deadline: spec.deadline,
-            timeout_at: spec.timeout.map(|timeout| Moment::now() + timeout),
-            kill_at: None,
-            cause: None,
-            signalled_until: None,
-            fruitless_kills: 0,
-        }))
+        Ok(Some(Self { watchdog, channel, cronlock: Some(cronlock), alarms, tripwire: Some(tripwire), pid }))
     }
 
     fn watch(mut self) -> Ending {
         loop {
-            let lease_ends = self.deadline.map(Deadline::term);
-            let next = [lease_ends, self.timeout_at, self.kill_at].into_iter().flatten().min();
-            if self.alarms.wait(next, self.cronlock.map(|_| self.channel)).is_err() {
-                self.end(Cause::Lost, Moment::now());
+            if self.alarms.wait(self.watchdog.wake_at(), self.cronlock.map(|_| self.channel)).is_err() {
+                self.observe(Observation::Abandoned);
             }
             self.take_orders();
-            self.keep_time();
-            let any_left = self.reap() && self.fruitless_kills < FRUITLESS_KILLS;
-            if self.status.is_some() && (self.kill_at.is_none() || !any_left) {
+            self.observe(Observation::Woken);
+            let has_descendants = self.reap();
+            if let Some(ending) = self.watchdog.ending(has_descendants) {
                 for end in self.tripwire.iter().flatten() {
                     let _ = fcntl(end, FcntlArg::F_SETFL(OFlag::empty()));
                 }
-                return Ending { status: self.status, cause: self.cause };
+                return ending;
+            }
+        }
+    }
+
+    /// Tells the watchdog, and does what it decides.
+    fn observe(&mut self, observation: Observation) {
+        for action in self.watchdog.observe(observation, Moment::now()) {
+            match action {
+                Action::SignalCommand(signals) => self.signal_command(&signals),
+                Action::SignalTree(signals) => self.signal_tree(&signals),
+                Action::DieBy(moment) => _ = self.alarms.die_by(moment),
+                Action::KillAll => {
+                    // This reaches the whole group at once, also members that a walk would miss.
+                    self.tripwire = None;
+                    self.observe(Observation::Killed(sys::kill_all(&procfs::descendants(|_| true))));
+                }
             }
         }
     }
@@ -131,38 +119,13 @@ impl<'a> Guard<'a> {
     fn take_orders(&mut self) {
         while let Some(cronlock) = self.cronlock {
             match self.channel.receive() {
-                Ok(Order::Forward(signal)) => self.forward(signal),
-                Ok(Order::End(cause, grace)) => self.end(cause, Moment::now() + grace),
-                Ok(Order::Extend(deadline)) => {
-                    if self.deadline.is_some() && self.cause != Some(Cause::Lost) {
-                        self.deadline = Some(deadline);
-                        let _ = self.alarms.die_by(self.deadline);
-                    }
-                }
+                Ok(order) => self.observe(Observation::Order(order)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock && getppid() == cronlock => return,
                 Err(_) => {
                     self.cronlock = None;
-                    self.end(Cause::Lost, Moment::now());
+                    self.observe(Observation::Abandoned);
                 }
             }
-        }
-    }
-
-    fn keep_time(&mut self) {
-        let now = Moment::now();
-        if let Some(deadline) = self.deadline.take_if(|deadline| deadline.term() <= now) {
-            self.end(Cause::Lost, deadline.kill().min(now + self.spec.kill_after));
-        }
-        if self.timeout_at.take_if(|at| *at <= now).is_some() && self.status.is_none() {
-            self.end(Cause::TimedOut, now + self.spec.kill_after);
-        }
-        if self.kill_at.is_some_and(|at| at <= now) {
-            // This reaches the whole group at once, also members that a walk would miss.
-            self.tripwire = None;
-            let any_killed = sys::kill_all(&procfs::descendants(|_| true));
-            self.fruitless_kills = if any_killed { 0 } else { self.fruitless_kills.saturating_add(1) };
-            let rounds = if self.fruitless_kills < FRUITLESS_KILLS { 1 } else { FRUITLESS_KILLS };
-            self.kill_at = Some(now + KILL_AGAIN_AFTER * rounds);
         }
     }
 
@@ -170,8 +133,11 @@ impl<'a> Guard<'a> {
     fn reap(&mut self) -> bool {
         loop {
             match sys::reap() {
-                Ok(Some((pid, status))) if pid.as_raw() == self.pid && self.status.is_none() => {
-                    self.note(status)
+                Ok(Some((pid, status))) if pid.as_raw() == self.pid && !self.watchdog.has_command_ended() => {
+                    match status.stopped_signal() {
+                        Some(signal) => self.channel.send(&Event::Suspended(signal)),
+                        None => self.observe(Observation::CommandEnded(status.into())),
+                    }
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return true,
@@ -180,28 +146,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    fn note(&mut self, status: ExitStatus) {
-        if let Some(signal) = status.stopped_signal() {
-            return self.channel.send(&Event::Suspended(signal));
-        }
-        self.status = Some(status.into());
-        // A command that did not end by itself may leave children that are still at its work.
-        if self.signalled_until.is_some_and(|until| Moment::now() < until) || status.signal().is_some() {
-            self.kill_by(Moment::now() + self.spec.kill_after);
-        }
-    }
-
-    fn forward(&mut self, signal: i32) {
-        // A suspended process cannot act on a request to stop.
-        let signals = if is_request_to_stop(signal) { &[signal, SIGCONT][..] } else { &[signal] };
-        // A job that lives on after HUP has taken it as a request to reload.
-        let span = if signal == SIGHUP { self.spec.kill_after } else { Duration::MAX };
-        self.signalled_until =
-            self.signalled_until.max(is_request_to_stop(signal).then(|| Moment::now() + span));
-        if self.status.is_some() {
-            self.signal_tree(signals);
-            return;
-        }
+    fn signal_command(&self, signals: &[i32]) {
         let has_left_its_group =
             getpgid(Some(Pid::from_raw(self.pid))).is_ok_and(|group| group.as_raw() != self.pid);
         for &signal in signals {
@@ -212,24 +157,11 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// A loss outranks any other cause, and TERM is sent only once.
-    fn end(&mut self, cause: Cause, kill_at: Moment) {
-        if self.cause.is_none() && Moment::now() < kill_at {
-            self.signal_tree(&[SIGTERM, SIGCONT]);
-        }
-        self.cause = self.cause.max(Some(cause));
-        self.kill_by(kill_at);
-    }
-
-    fn kill_by(&mut self, at: Moment) {
-        self.kill_at = Some(self.kill_at.map_or(at, |earlier| earlier.min(at)));
-    }
-
     /// Signals each descendant once. A nested cronlock passes the signal on to its own job.
     fn signal_tree(&self, signals: &[i32]) {
         let send = |target: i32| signals.iter().all(|signal| sys::kill(target, *signal));
         // Until the command is reaped its group is surely ours, and need not wait for the walk.
-        let group_is_done = self.status.is_none() && send(-self.pid);
+        let group_is_done = !self.watchdog.has_command_ended() && send(-self.pid);
         let mut nested = BTreeSet::new();
         for process in procfs::descendants(|_| true) {
             if process.name.as_bytes() == NAME.to_bytes() || nested.contains(&process.parent) {
@@ -260,10 +192,8 @@ impl Alarms {
         })
     }
 
-    fn die_by(&mut self, deadline: Option<Deadline>) -> nix::Result<()> {
-        deadline.map_or(Ok(()), |deadline| {
-            self.last_resort.set(at(deadline.last_resort()), TimerSetTimeFlags::empty())
-        })
+    fn die_by(&mut self, moment: Moment) -> nix::Result<()> {
+        self.last_resort.set(at(moment), TimerSetTimeFlags::empty())
     }
 
     fn wait(&self, until: Option<Moment>, channel: Option<&Channel<Event, Order>>) -> nix::Result<()> {

@@ -8,11 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::unistd::Pid;
 
+use super::program::Program;
+use super::spec::{Spec, Streams};
 use super::sys::{Exec, Inherited};
-use super::{Program, Spec, Streams};
 
 pub struct Launch<'a> {
-    pub spec: &'a Spec<'a>,
+    pub program: &'a Program,
+    pub spec: &'a Spec,
     pub inherited: Inherited,
     /// For captured output.
     pub writers: Option<[PipeWriter; 2]>,
@@ -22,7 +24,7 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// Gives the id of the command and of its group.
     pub fn spawn(self, tripwire: &[OwnedFd]) -> io::Result<i32> {
-        let program = self.spec.program;
+        let program = self.program;
         let pid = match self.spawn_as(program, tripwire) {
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) && program.is_text() => {
                 self.spawn_as(&program.through_shell(), tripwire)
@@ -53,7 +55,7 @@ impl Launch<'_> {
     }
 
     fn environment(&self) -> impl Iterator<Item = OsString> {
-        let ours = &self.spec.environment;
+        let ours = &self.spec.variables;
         let theirs = std::env::vars_os().filter(|(name, _)| ours.iter().all(|(our, _)| name != our));
         let set = ours.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into())));
         theirs.chain(set).map(|(name, value)| [name, value].join(OsStr::new("=")))

@@ -18,10 +18,26 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
 use super::capture::Copier;
-use super::channel::Order;
+use super::channel::{Channel, Event};
+use super::spec::{Order, is_request_to_stop};
 use super::sys::{self, Inherited};
 use super::terminal::Terminal;
-use super::{Guarded, is_request_to_stop};
+use crate::exit::Status;
+
+/// A guard, as cronlock sees it.
+pub(super) struct Guarded {
+    pub pid: Pid,
+    pub channel: AsyncFd<Channel<Order, Event>>,
+    /// The job's group, once it is known.
+    pub group: Cell<Option<Pid>>,
+    pub has_ended: Cell<bool>,
+}
+
+impl Guarded {
+    pub fn order(&self, order: &Order) {
+        self.channel.get_ref().send(order);
+    }
+}
 
 pub struct Supervisor {
     pub(super) inherited: Inherited,
@@ -134,7 +150,7 @@ impl Supervisor {
         if is_request_to_stop(signal) || (is_fatal && !self.has_started_a_job.get()) {
             self.interrupt.send_modify(|first| *first = first.or(Some(signal)));
         } else if signal == SIGTSTP && jobs.is_empty() && Terminal::open().is_some() {
-            sys::suffer(getpid().as_raw(), SIGTSTP);
+            sys::raise_default(getpid().as_raw(), SIGTSTP);
         }
     }
 
@@ -166,4 +182,14 @@ impl Drop for Supervisor {
             let _ = waitpid(guard.pid, None);
         }
     }
+}
+
+/// Ends this process as the job ended. A shell stops its loop on Ctrl-C only if we die of it.
+pub fn exit_like(status: Status) -> ! {
+    if let Status::Signal(signal) = status {
+        // The job's core file is the one that matters. PID 1 survives this.
+        let _ = prctl::set_dumpable(false);
+        sys::raise_default(getpid().as_raw(), signal);
+    }
+    std::process::exit(status.code().into())
 }

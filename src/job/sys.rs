@@ -86,7 +86,7 @@ pub fn kill_all(processes: &[Stat]) -> bool {
 /// Sends a blocked signal to `target`, which is this process or its group, and lets it take its
 /// default action here. It is sent once, so a CONT that comes before we have stopped cancels it.
 /// Returns whether we were suspended and continued, which never happens in an orphaned group.
-pub fn suffer(target: i32, signal: c_int) -> bool {
+pub fn raise_default(target: i32, signal: c_int) -> bool {
     set_default(signal);
     kill(target, signal);
     // SAFETY: the set is initialised before it is used.

@@ -57,7 +57,11 @@ impl Terminal {
         }
         // Unwrapped, a calling script would have been suspended too, and its shell waits for that.
         let target = if wants_terminal || had_terminal { 0 } else { getpid().as_raw() };
-        Some(if sys::suffer(target, signal) || !wants_terminal { Remedy::Continue } else { Remedy::HangUp })
+        Some(if sys::raise_default(target, signal) || !wants_terminal {
+            Remedy::Continue
+        } else {
+            Remedy::HangUp
+        })
     }
 
     /// A neighbour in our pipeline, such as a pager, was suspended for want of the terminal.

@@ -15,13 +15,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::{
-    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
+use crate::timing::LeaseTiming;
 
-/// A holder that sat out an outage of half its TTL has a twelfth left to get through.
-const TRIES_PER_TTL: u32 = 20;
 const MAX_TRIES_AT_ONCE: usize = 16;
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
@@ -34,8 +33,8 @@ pub trait Driver {
     fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
     fn inspect(&mut self) -> Result<Vec<Finding>>;
 
-    /// Calls `ring` once it is listening, and again whenever a commit wakes the lease, until
-    /// `ring` returns false. A commit that wakes a lease and also ends it still rings.
+    /// Calls `notify` once it is listening, and again whenever a commit wakes the lease, until
+    /// `notify` returns false. A commit that wakes a lease and also ends it still notifies.
     fn listen(&mut self, _key: &str, _lease: LeaseId, _ring: &dyn Fn() -> bool) -> Result<()> {
         Ok(())
     }
@@ -57,12 +56,12 @@ pub trait Server: Send + Sync + 'static {
 }
 
 pub fn opener<S: Server>(server: S, access: &Access) -> Opener {
-    let (server, patience) = (Arc::new(server), access.patience);
+    let (server, hedge_after) = (Arc::new(server), access.timing.hedge_after);
     Rc::new(move || {
         Box::new(Threaded {
             server: server.clone(),
-            patience,
-            haste: patience,
+            hedge_after,
+            hedge_reads_after: hedge_after,
             attempts: 0,
             idle: None,
             watch: None,
@@ -72,9 +71,9 @@ pub fn opener<S: Server>(server: S, access: &Access) -> Opener {
 
 struct Threaded<S: Server> {
     server: Arc<S>,
-    patience: Duration,
-    /// The patience for reads and renewals, which a short lease makes shorter.
-    haste: Duration,
+    hedge_after: Duration,
+    /// The same for reads and renewals, which a short lease makes shorter.
+    hedge_reads_after: Duration,
     attempts: usize,
     /// The connection that answered last.
     idle: Option<Connection<S::Driver>>,
@@ -90,7 +89,7 @@ type Connection<D> = mpsc::Sender<Call<D>>;
 impl<S: Server> Threaded<S> {
     async fn call<T: Send + 'static>(
         &mut self,
-        patience: Duration,
+        hedge_after: Duration,
         work: impl Fn(&mut S::Driver) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let work = Arc::new(work);
@@ -106,7 +105,7 @@ impl<S: Server> Threaded<S> {
                 reply.send(result).is_ok() && good
             }));
             tries.push(async { (answer.await, connection) });
-            while let Ok(Some((answer, connection))) = tokio::time::timeout(patience, tries.next()).await {
+            while let Ok(Some((answer, connection))) = tokio::time::timeout(hedge_after, tries.next()).await {
                 match answer.unwrap_or_else(|_| Err(Fault::unreachable("the driver stopped"))) {
                     Ok(value) => {
                         self.idle = Some(connection);
@@ -153,13 +152,13 @@ fn keep_listening<S: Server>(
     first_attempt: usize,
     key: &str,
     lease: LeaseId,
-    ring: &dyn Fn() -> bool,
+    notify: &dyn Fn() -> bool,
     wanted: &dyn Fn() -> bool,
 ) {
     for attempt in (first_attempt..).take_while(|_| wanted()) {
         if let Ok(mut driver) = server.connect(attempt) {
             // A broken connection is news: the server may be about to come back empty.
-            if driver.listen(key, lease, ring).is_ok() || !ring() {
+            if driver.listen(key, lease, notify).is_ok() || !notify() {
                 return;
             }
         }
@@ -171,7 +170,7 @@ fn keep_listening<S: Server>(
 impl<S: Server> Store for Threaded<S> {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
         let (key, names) = (key.to_owned(), names.to_vec());
-        self.call(self.haste, move |driver| driver.read(&key, &names)).await
+        self.call(self.hedge_reads_after, move |driver| driver.read(&key, &names)).await
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
@@ -180,7 +179,7 @@ impl<S: Server> Store for Threaded<S> {
         let commit = move |driver: &mut S::Driver| {
             Ok((tries.fetch_add(1, Ordering::Relaxed), driver.commit(&key, version, &change)?))
         };
-        match self.call(self.patience, commit).await? {
+        match self.call(self.hedge_after, commit).await? {
             // A repeat has probably met its own first try. A store that is always so slow must time out.
             (1.., Commit::Conflict) => Err(Fault::unreachable("a write was not acknowledged")),
             (_, commit) => Ok(commit),
@@ -188,25 +187,25 @@ impl<S: Server> Store for Threaded<S> {
     }
 
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
-        self.haste = self.patience.min(lease.ttl / TRIES_PER_TTL);
+        self.hedge_reads_after = self.hedge_after.min(LeaseTiming::of(lease.ttl).hedge_after);
         let key = key.to_owned();
-        self.call(self.haste, move |driver| driver.renew(&key, lease)).await
+        self.call(self.hedge_reads_after, move |driver| driver.renew(&key, lease)).await
     }
 
     async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
         let key = key.to_owned();
-        self.call(self.patience, move |driver| driver.erase(&key, version)).await
+        self.call(self.hedge_after, move |driver| driver.erase(&key, version)).await
     }
 
     async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.call(self.patience, Driver::scan).await
+        self.call(self.hedge_after, Driver::scan).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {
-        self.call(self.patience, Driver::inspect).await
+        self.call(self.hedge_after, Driver::inspect).await
     }
 
-    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
+    fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool {
         if !S::LISTENS {
             return false;
         }
@@ -214,11 +213,11 @@ impl<S: Server> Store for Threaded<S> {
         let (server, key, attempt) = (self.server.clone(), key.to_owned(), self.attempts.saturating_sub(1));
         let listener = thread::Builder::new().spawn(move || {
             let wanted = || watch.strong_count() > 0;
-            let ring = || {
-                bell.notify_one();
+            let notify = || {
+                notifier.notify_one();
                 wanted()
             };
-            keep_listening(&*server, attempt, &key, lease, &ring, &wanted);
+            keep_listening(&*server, attempt, &key, lease, &notify, &wanted);
         });
         listener.is_ok()
     }

@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Bell, Change, Commit, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
 
 /// Clones share their data, as connections share a server.
 #[derive(Clone)]
 pub struct Memory {
     keys: Rc<RefCell<BTreeMap<String, Key>>>,
-    bells: Rc<RefCell<BTreeMap<LeaseId, Bell>>>,
+    notifiers: Rc<RefCell<BTreeMap<LeaseId, Notifier>>>,
     started: (Instant, Timestamp),
 }
 
@@ -31,7 +31,7 @@ struct Key {
 
 impl Memory {
     pub fn starting_at(time: Timestamp) -> Self {
-        Self { keys: Rc::default(), bells: Rc::default(), started: (Instant::now(), time) }
+        Self { keys: Rc::default(), notifiers: Rc::default(), started: (Instant::now(), time) }
     }
 
     /// How many entries and leases are stored, over all keys.
@@ -42,7 +42,7 @@ impl Memory {
     /// Loses all data, as a restart without persistence does.
     pub fn wipe(&self) {
         self.keys.borrow_mut().clear();
-        self.bells.borrow().values().for_each(|bell| bell.notify_one());
+        self.notifiers.borrow().values().for_each(|notifier| notifier.notify_one());
     }
 
     fn snapshot(&self, key: &Key, names: &[String]) -> Snapshot {
@@ -85,8 +85,8 @@ impl Store for Memory {
             Some(LeaseChange::End(id)) => key.expiries.remove(&id),
             None => None,
         };
-        let bells = self.bells.borrow();
-        change.wake.iter().filter_map(|id| bells.get(id)).for_each(|bell| bell.notify_one());
+        let notifiers = self.notifiers.borrow();
+        change.wake.iter().filter_map(|id| notifiers.get(id)).for_each(|notifier| notifier.notify_one());
         Ok(change.done(key.version))
     }
 
@@ -117,9 +117,9 @@ impl Store for Memory {
         Ok(Vec::new())
     }
 
-    fn watch(&mut self, _key: &str, lease: LeaseId, bell: Bell) -> bool {
-        bell.notify_one();
-        self.bells.borrow_mut().insert(lease, bell);
+    fn watch(&mut self, _key: &str, lease: LeaseId, notifier: Notifier) -> bool {
+        notifier.notify_one();
+        self.notifiers.borrow_mut().insert(lease, notifier);
         true
     }
 }

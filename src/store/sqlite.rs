@@ -14,7 +14,7 @@ use nix::unistd::geteuid;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::blocking::{self, Driver, Server};
 use super::{
     Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version, url,
@@ -208,7 +208,7 @@ impl Driver for Sqlite {
             write.execute(sql, params![key, clock, now, wall_now, lease.id.to_string(), lease.millis()])?;
         }
         write.commit()?;
-        change.wake.iter().for_each(|lease| drop(ring(*lease)));
+        change.wake.iter().for_each(|lease| drop(notify(*lease)));
         Ok(change.done(version))
     }
 
@@ -239,10 +239,11 @@ impl Driver for Sqlite {
         self.snapshots("substr(key, 1, length(?1)) = ?1", "")
     }
 
-    fn listen(&mut self, _key: &str, lease: LeaseId, ring: &dyn Fn() -> bool) -> Result<()> {
-        let socket =
-            bell(lease).and_then(|address| UnixDatagram::bind_addr(&address)).map_err(Fault::unreachable)?;
-        while ring() {
+    fn listen(&mut self, _key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
+        let socket = notifier(lease)
+            .and_then(|address| UnixDatagram::bind_addr(&address))
+            .map_err(Fault::unreachable)?;
+        while notify() {
             socket.recv(&mut [0]).map_err(Fault::unreachable)?;
         }
         Ok(())
@@ -257,14 +258,14 @@ impl Driver for Sqlite {
 }
 
 /// SQLite has no way to notify, but all its users are on this host. An abstract name leaves no file.
-fn bell(lease: LeaseId) -> io::Result<SocketAddr> {
+fn notifier(lease: LeaseId) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("cronlock-{lease}"))
 }
 
-fn ring(lease: LeaseId) -> io::Result<usize> {
+fn notify(lease: LeaseId) -> io::Result<usize> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
-    socket.send_to_addr(&[0], &bell(lease)?)
+    socket.send_to_addr(&[0], &notifier(lease)?)
 }
 
 const MOVE_IT: &str = "while no job runs, move the file and its -wal and -shm files aside";

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use crate::fleet::Summary;
 use crate::lock::Outcome;
-use crate::lock::control::Summary;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

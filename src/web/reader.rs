@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use tokio::sync::Mutex;
 
-use crate::lock::control::{Record, Search, Summary, summaries};
+use crate::fleet::{Record, Search, Summary, summaries};
 use crate::lock::{Key, Link};
 use crate::store::{Fault, Result};
 
 const RUNS_SHOWN: usize = 200;
 
-pub struct Job {
+pub struct JobDetail {
     pub summary: Summary,
     /// Latest start first.
     pub records: Vec<Record>,
@@ -58,7 +58,9 @@ impl Reader {
         self.take_turn(async |link| {
             let (began, keys) = match self.scan.take().filter(|(began, _)| *began > asked) {
                 Some(scan) => scan,
-                None => (Instant::now(), summaries(&mut *link.store, link.timeout).await?.into()),
+                None => {
+                    (Instant::now(), summaries(&mut *link.store, link.timing.give_up_after).await?.into())
+                }
             };
             self.scan.replace(Some((began, keys.clone())));
             Ok(keys)
@@ -75,14 +77,14 @@ impl Reader {
     }
 
     /// With the output of the run of this `number`, or else of the latest that kept any.
-    pub async fn job(&self, key: Key, number: Option<u64>) -> Result<Option<Job>> {
+    pub async fn job(&self, key: Key, number: Option<u64>) -> Result<Option<JobDetail>> {
         self.take_turn(async |link| {
             link.key = key.clone();
             match read_job(link, number).await {
                 // If the store still answers, it is this key's records that are at fault.
                 Err(fault @ Fault::Refused(_)) => {
                     link.snapshot().await?;
-                    Ok(Some(Job {
+                    Ok(Some(JobDetail {
                         summary: Summary::new(key, Err(fault)),
                         records: Vec::new(),
                         output: None,
@@ -95,7 +97,7 @@ impl Reader {
     }
 }
 
-async fn read_job(link: &mut Link, number: Option<u64>) -> Result<Option<Job>> {
+async fn read_job(link: &mut Link, number: Option<u64>) -> Result<Option<JobDetail>> {
     let Some(view) = link.view().await? else { return Ok(None) };
     let records = link.search(&view, &Search::latest(RUNS_SHOWN)).await?;
     let is_chosen =
@@ -104,5 +106,5 @@ async fn read_job(link: &mut Link, number: Option<u64>) -> Result<Option<Job>> {
         Some(record) => link.output(&record.run).await?.map(|text| (record.clone(), text)),
         None => None,
     };
-    Ok(Some(Job { summary: Summary::new(link.key.clone(), Ok(view)), records, output }))
+    Ok(Some(JobDetail { summary: Summary::new(link.key.clone(), Ok(view)), records, output }))
 }

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use cronlock::store::backend::{Access, Opener};
 use cronlock::store::memory::Memory;
 use cronlock::store::{
-    Bell, Change, Commit, Lease, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Store, Version,
+    Access, Change, Commit, Lease, LeaseChange, MAX_ENTRIES_PER_CALL, Notifier, Opener, Renewal, Store,
+    Version,
 };
+use cronlock::timing::Timing;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -57,7 +58,7 @@ suite!(
 );
 
 fn new_namespace(backend: &Backend, ttl: Duration) -> Opener {
-    opener_of(&backend.urls, &Access { ttl, ..access(&unique()) })
+    opener_of(&backend.urls, &Access { timing: Timing::new(DEADLINE, ttl), ..access(&unique()) })
 }
 
 fn new_memory(_ttl: Duration) -> Opener {
@@ -181,7 +182,7 @@ async fn a_lease_of_a_dead_owner_expires(namespace: Namespaces<'_>) {
     assert!(sent.elapsed() >= granted);
     // A quorum's slowest member may still have it.
     let renewal = other.renew("k", lease).await.unwrap();
-    assert!(renewal == Renewal::Gone || (namespace.is_quorum && renewal == Renewal::Frayed), "{renewal:?}");
+    assert!(renewal == Renewal::Gone || (namespace.is_quorum && renewal == Renewal::Partial), "{renewal:?}");
     assert_eq!(read(other, "k", &[]).await.state.as_deref(), Some("{}"));
 }
 
@@ -228,12 +229,13 @@ async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
 
 async fn a_commit_wakes_a_watcher(namespace: Namespaces<'_>) {
     let open = (namespace.new)(DEADLINE);
-    let (waiter, other, lease, bell) = (&mut *open(), &mut *open(), new_lease(DEADLINE), Bell::default());
+    let (waiter, other, lease, notifier) =
+        (&mut *open(), &mut *open(), new_lease(DEADLINE), Notifier::default());
     write(waiter, "k", starting(lease)).await;
-    let rings = waiter.watch("k", lease.id, bell.clone());
+    let rings = waiter.watch("k", lease.id, notifier.clone());
     for round in ["1", "2", "3"] {
         if rings {
-            bell.notified().await;
+            notifier.notified().await;
         }
         write(other, "k", Change { wake: vec![lease.id, Uuid::new_v4()], ..state(round) }).await;
         assert_eq!(read(waiter, "k", &[]).await.state.as_deref(), Some(round));

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use cronlock::clock::Moment;
-use cronlock::lock::{Mode, Outcome, Request, Run, Wait};
+use cronlock::job::Variables;
+use cronlock::lock::{Mode, Outcome, Wait};
 
 use crate::now;
 use crate::scenario::{Claim, FIRINGS, World};
@@ -32,6 +33,7 @@ pub enum End {
 #[derive(Debug)]
 struct Job {
     call: Call,
+    run_id: String,
     mode: Mode,
     shard: Option<u32>,
     token: u64,
@@ -45,7 +47,7 @@ struct Job {
 pub struct Checker {
     jobs: RefCell<Vec<Job>>,
     calls: RefCell<Vec<(Call, End)>>,
-    tell: bool,
+    pub tell: bool,
 }
 
 impl Checker {
@@ -67,23 +69,26 @@ impl Checker {
             .collect()
     }
 
-    /// `asked` is when its acquire began. Returns the job's number.
+    /// `asked` is when its acquire began, and `variables` are all that the job is told. Returns the
+    /// job's number, which its retries share.
     pub fn job_started(
         &self,
         world: &World,
         call: Call,
-        request: &Request,
+        mode: &Mode,
         asked: Moment,
-        run: &Run,
+        variables: &Variables,
     ) -> usize {
+        let text = |name: &str| variables.iter().find(|(other, _)| *other == name).unwrap().1.clone();
         let mut jobs = self.jobs.borrow_mut();
-        let (mode, token) = (request.mode.clone(), run.token.unwrap());
+        let token = text("CRONLOCK_TOKEN").unwrap().parse().unwrap();
         let new = Job {
             call,
-            mode,
-            shard: run.shard,
+            run_id: text("CRONLOCK_RUN_ID").unwrap(),
+            mode: mode.clone(),
+            shard: text("CRONLOCK_SHARD_INDEX").map(|index| index.parse().unwrap()),
             token,
-            attempt: run.attempt,
+            attempt: text("CRONLOCK_ATTEMPT").unwrap().parse().unwrap(),
             started: now(),
             ended: None,
             recorded: None,
@@ -99,6 +104,12 @@ impl Checker {
                 Mode::Shards(_) => running.iter().all(|other| other.shard != new.shard),
             };
         assert!(is_allowed, "overlap: {new:?} beside {running:?}");
+
+        if let Some(number) = jobs.iter().position(|job| job.run_id == new.run_id) {
+            assert!(jobs[number].attempt < new.attempt, "a retry kept its number: {new:?}");
+            jobs[number].ended = None;
+            return number;
+        }
 
         for old in jobs.iter() {
             let excludes = old.mode != new.mode
@@ -154,17 +165,19 @@ impl Checker {
                 matches!(end, End::Error | End::Crashed) || (could_be_busy && *end == End::FoundBusy)
             };
             // A host that has run some shards does not tell why it left the others.
-            let may_lack_shards =
-                world.mode.pieces() > 1 && could_be_busy && !ran.is_empty() && world.wait != Wait::Forever;
-            let is_whole =
-                (0..world.mode.pieces()).all(|piece| ran.iter().any(|job| job.shard.unwrap_or(0) == piece));
+            let may_lack_shards = world.mode.shard_count() > 1
+                && could_be_busy
+                && !ran.is_empty()
+                && world.wait != Wait::Forever;
+            let is_whole = (0..world.mode.shard_count())
+                .all(|piece| ran.iter().any(|job| job.shard.unwrap_or(0) == piece));
             assert!(
                 is_whole || may_lack_shards || could_be_replaced || ends.iter().any(is_excused),
                 "firing {firing} was silently missed: {ends:?}"
             );
             let all_wait = world.claim == Claim::Nothing && world.wait == Wait::Forever && world.is_calm;
             assert!(
-                !all_wait || ran.len() == world.hosts * world.mode.pieces() as usize,
+                !all_wait || ran.len() == world.hosts * world.mode.shard_count() as usize,
                 "a waiter of firing {firing} never ran"
             );
         }

@@ -1,20 +1,23 @@
-//! A host: its cron, its calls of cronlock, and the guards of their jobs.
+//! A host: its cron, and the machine that its calls of cronlock run on.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use cronlock::clock::Moment;
-use cronlock::lock::{Acquired, Held, Lock, News, Outcome, Report, Request, Skip};
+use cronlock::exit::{Exit, Result};
+use cronlock::job::{Spec, Variables};
+use cronlock::lock::{Mode, Outcome, Skip};
+use cronlock::log::{Level, Log};
+use cronlock::run::{Conclusion, Finished, Host, Runner};
 use futures_util::future::join_all;
-use tokio::sync::Notify;
-use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use uuid::Uuid;
 
 use crate::checker::{Call, End};
+use crate::guard::Guarded;
 use crate::scenario::{FIRINGS, PERIOD, World};
 use crate::{between, chance, now};
 
@@ -28,7 +31,7 @@ pub async fn live(world: &Rc<World>, host: usize) {
     let fire = async |(firing, at)| {
         sleep(at).await;
         let call = Call { host, firing, began: now() };
-        let end = with_bad_luck(world, run(world, call, world.request(host, firing))).await;
+        let end = with_bad_luck(world, run(world, call)).await;
         world.checker.call_ended(call, end);
     };
     join_all(firings.into_iter().map(fire)).await;
@@ -37,7 +40,7 @@ pub async fn live(world: &Rc<World>, host: usize) {
 /// Whether a new firing runs.
 pub async fn last_call(world: &Rc<World>) -> bool {
     let call = Call { host: 0, firing: FIRINGS, began: now() };
-    run(world, call, world.request(0, FIRINGS)).await == End::Ran
+    run(world, call).await == End::Ran
 }
 
 /// cronlock may be killed, or frozen for a while. Neither touches the guard.
@@ -65,90 +68,110 @@ async fn with_bad_luck(world: &World, cronlock: impl Future<Output = End>) -> En
     }
 }
 
-async fn run(world: &Rc<World>, call: Call, request: Request) -> End {
-    let (lock, mut link) = (Lock::new(request), world.network.link(call.host));
-    let mut end = None;
-    while !lock.is_spent() {
-        let patience = (!world.is_calm && call.firing < FIRINGS && chance(0.05)).then(|| between(0.0..0.02));
-        let signal =
-            async { if let Some(patience) = patience { sleep(patience).await } else { pending().await } };
-        let asked = now();
-        match lock.acquire(&mut link, Uuid::from_u128(fastrand::u128(..)), signal).await {
-            Ok(Acquired::Held(held)) => match work(world, call, &lock.request, asked, *held).await {
-                End::Ran => end = Some(End::Ran),
-                trouble => return trouble,
-            },
-            Ok(Acquired::Skipped(Skip::Claimed { .. })) => return end.unwrap_or(End::FoundClaimed),
-            Ok(Acquired::Skipped(_)) => return end.unwrap_or(End::FoundBusy),
-            Ok(Acquired::Nested(_)) => unreachable!("no host descends from another"),
-            Err(_) => return End::Error,
+async fn run(world: &Rc<World>, call: Call) -> End {
+    let plan = world.plan(call.host, call.firing);
+    let may_fail = !world.is_calm && call.firing < FIRINGS;
+    let machine = Machine {
+        world,
+        call,
+        mode: &plan.request.mode,
+        may_fail,
+        // Often within the few messages of an acquire.
+        signal_at: (may_fail && chance(0.08))
+            .then(|| now() + between(0.0..if chance(0.6) { 0.02 } else { 6.0 })),
+        runs: RefCell::default(),
+        has_run: Cell::new(false),
+        has_trouble: Cell::new(false),
+    };
+    let sink = if world.checker.tell { |line| print!("{:8.3} {line}", now().0.as_secs_f64()) } else { drop };
+    let log = Log { level: Level::Info, key: Some(plan.backend.node.clone()), sink, ..Log::default() };
+    let Conclusion { status, skip } = Runner::new(&plan, &machine, &log).run().await;
+    match skip {
+        Some(Skip::Claimed { .. }) => End::FoundClaimed,
+        Some(_) => End::FoundBusy,
+        // A job exits 0 or 1, and the first failure hides what follows it.
+        None if status.code() > 1 || machine.has_trouble.get() => End::Error,
+        None => {
+            assert!(machine.has_run.get(), "exit {} with no run", status.code());
+            End::Ran
         }
     }
-    End::Ran
 }
 
-/// A job that ignores TERM, and a guard that KILLs it on time.
-struct Guard {
-    kill_at: Cell<Moment>,
-    /// After this it takes no extension.
-    term_at: Cell<Moment>,
-    news: Notify,
+struct Machine<'a> {
+    world: &'a Rc<World>,
+    call: Call,
+    mode: &'a Mode,
+    may_fail: bool,
+    /// When cronlock gets TERM.
+    signal_at: Option<Moment>,
+    /// By run id: when its acquire began, and the checker's number of its job.
+    runs: RefCell<BTreeMap<String, (Moment, Option<usize>)>>,
+    has_run: Cell<bool>,
+    has_trouble: Cell<bool>,
 }
 
-async fn work(world: &Rc<World>, call: Call, request: &Request, asked: Moment, mut held: Held<'_>) -> End {
-    if held.deadline().term() <= now() {
-        return End::Error;
+impl Host for Machine<'_> {
+    type Job<'a>
+        = Guarded
+    where
+        Self: 'a;
+    type Alerts = Uuid;
+
+    fn now() -> Moment {
+        now()
     }
-    let (deadline, started) = (held.deadline(), now());
-    let guard = Rc::new(Guard {
-        kill_at: Cell::new(deadline.kill()),
-        term_at: Cell::new(deadline.term()),
-        news: Notify::new(),
-    });
-    let ends = started + between(0.0..if !world.is_calm && chance(0.4) { 14.0 } else { 0.3 });
-    let job = world.checker.job_started(world, call, request, asked, held.run());
-    let (watcher, witness) = (guard.clone(), world.clone());
-    let mut finished = spawn_local(async move {
-        while timeout(ends.min(watcher.kill_at.get()).since(now()), watcher.news.notified()).await.is_ok() {}
-        witness.checker.job_ended(job);
-        ends < watcher.term_at.get().min(watcher.kill_at.get())
-    });
 
-    let (was_stopped, grace) = (Cell::new(false), Duration::from_millis(500));
-    let end_soon = || {
-        guard.term_at.set(Moment(Duration::ZERO));
-        guard.kill_at.set(guard.kill_at.get().min(now() + grace));
-        guard.news.notify_one();
-    };
-    let keep = async {
-        let tell = |news| match news {
-            News::Renewed(deadline) if now() < guard.term_at.get() => {
-                guard.term_at.set(deadline.term());
-                guard.kill_at.set(deadline.kill());
-                guard.news.notify_one();
-            }
-            News::StopAsked(_) => {
-                was_stopped.set(true);
-                end_soon();
-            }
-            News::Renewed(_) | News::Trouble(_) | News::Restored => {}
-        };
-        held.keep(tell).await;
-        end_soon();
-        pending().await
-    };
-    let outcome = match tokio::select! { biased; finished = &mut finished => finished.unwrap(), never = keep => never }
-    {
-        true if world.is_calm || chance(0.8) => Outcome::Succeeded,
-        true => Outcome::Failed,
-        false if was_stopped.get() => Outcome::Stopped,
-        false => Outcome::Lost,
-    };
-    let released = held.release(&Report::new(outcome, 0, now().since(started))).await;
-    world.checker.job_reported(job, outcome, released.is_ok());
-    if released.is_ok() && !matches!(outcome, Outcome::Lost | Outcome::Stopped) {
-        End::Ran
-    } else {
-        End::Error
+    fn new_run_id(&self) -> Uuid {
+        let run_id = Uuid::from_u128(fastrand::u128(..));
+        self.runs.borrow_mut().insert(run_id.to_string(), (now(), None));
+        run_id
+    }
+
+    fn start_job(&self, spec: &Spec) -> Result<Guarded> {
+        if self.may_fail && chance(0.03) {
+            return Err(Exit::NotFound.because("the job is missing"));
+        }
+        Ok(Guarded::start(self.world, spec, self.may_fail, self.signal_at, || {
+            let run_id = spec.variables.iter().find(|(name, _)| *name == "CRONLOCK_RUN_ID").unwrap();
+            let mut runs = self.runs.borrow_mut();
+            let (asked, job) = runs.get_mut(run_id.1.as_ref().unwrap()).unwrap();
+            self.has_run.set(true);
+            *job.insert(self.world.checker.job_started(
+                self.world,
+                self.call,
+                self.mode,
+                *asked,
+                &spec.variables,
+            ))
+        }))
+    }
+
+    fn interruption(&self) -> Option<i32> {
+        self.signal_at.filter(|at| *at <= now()).map(|_| libc::SIGTERM)
+    }
+
+    async fn interrupted(&self) {
+        match self.signal_at {
+            Some(at) => sleep(at.since(now())).await,
+            None => pending().await,
+        }
+    }
+
+    fn run_started(&self, run_id: Uuid) -> Uuid {
+        run_id
+    }
+
+    async fn run_ended(&self, run_id: Uuid, finished: &Finished, _: Variables, _: &Log) {
+        let Finished { report, is_recorded, has_started, .. } = finished;
+        // A shutdown counts as a death.
+        let is_cut_off = report.interrupted && report.outcome == Outcome::Failed;
+        let outcome = if is_cut_off { Outcome::Lost } else { report.outcome };
+        if !is_recorded || !has_started || matches!(outcome, Outcome::Lost | Outcome::Stopped) {
+            self.has_trouble.set(true);
+        }
+        if let Some(job) = self.runs.borrow()[&run_id.to_string()].1 {
+            self.world.checker.job_reported(job, outcome, *is_recorded);
+        }
     }
 }

@@ -1,8 +1,9 @@
-//! The real lock rules on in-memory stores and a paused clock, under faults that a seed chooses.
+//! The real run, lock rules and watchdog, on in-memory stores and a paused clock, under faults that a seed chooses.
 //!
 //! `SEEDS=5000` runs that many, and `SEEDS=71..72` replays one and prints its story.
 
 mod checker;
+mod guard;
 mod host;
 mod network;
 mod outages;

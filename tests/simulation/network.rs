@@ -7,14 +7,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use cronlock::backend::Backend;
 use cronlock::clock::Moment;
-use cronlock::lock::fallback::Fallback;
-use cronlock::lock::quorum::Quorum;
-use cronlock::lock::{Link, Member};
+use cronlock::lock::Link;
 use cronlock::store::memory::Memory;
 use cronlock::store::{
-    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Opener, Renewal, Result, Snapshot, Store,
+    Version,
 };
+use cronlock::timing::Timing;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -80,22 +81,22 @@ impl Network {
         self.weather.cut.replace(pairs.into_iter().collect());
     }
 
+    pub fn backend(&self, host: usize) -> Backend {
+        let member = |(store, memory): (usize, &Memory)| {
+            let wire = Wire { memory: memory.clone(), ends: (host, store), weather: self.weather.clone() };
+            (store.to_string(), Rc::new(move || Box::new(wire.clone()) as Box<dyn Store>) as Opener)
+        };
+        Backend {
+            members: self.stores.iter().enumerate().map(member).collect(),
+            has_fallback: self.shape == Shape::Fallback,
+            is_unchosen: false,
+            node: format!("host{host}"),
+            timing: Timing::new(TIMEOUT, TTL),
+        }
+    }
+
     pub fn link(&self, host: usize) -> Link {
-        let wire = |(store, memory): (usize, &Memory)| {
-            Box::new(Wire { memory: memory.clone(), ends: (host, store), weather: self.weather.clone() })
-        };
-        let mut members: Vec<_> = self
-            .stores
-            .iter()
-            .enumerate()
-            .map(|store| Member { name: store.0.to_string(), store: wire(store) })
-            .collect();
-        let store: Box<dyn Store> = match self.shape {
-            Shape::Single => members.remove(0).store,
-            Shape::Quorum => Box::new(Quorum::new(members, TIMEOUT / 2)),
-            Shape::Fallback => Box::new(Fallback::new(members, TIMEOUT / 4)),
-        };
-        Link { clock: now, ..Link::new(store, "k".parse().unwrap(), TIMEOUT) }
+        Link { clock: now, ..self.backend(host).link(&"k".parse().unwrap()) }
     }
 
     fn storm_ends() -> Moment {
@@ -142,6 +143,7 @@ impl fmt::Display for Network {
     }
 }
 
+#[derive(Clone)]
 struct Wire {
     memory: Memory,
     ends: (usize, usize),
@@ -207,7 +209,7 @@ impl Store for Wire {
         self.memory.inspect().await
     }
 
-    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
-        chance(0.8) && self.memory.watch(key, lease, bell)
+    fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool {
+        chance(0.8) && self.memory.watch(key, lease, notifier)
     }
 }

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::lock::{Acquired, Held, Link, Lock, Occasion, Outcome, Report};
+use cronlock::lock::{Acquired, ClaimId, Held, Link, Lock, Outcome, Report};
 use cronlock::store::{Change, Commit};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -16,11 +16,11 @@ use crate::stories::claiming;
 const DAY: Duration = Duration::from_hours(24);
 
 fn id(text: &str) -> Lock {
-    claiming(Occasion::Id(text.into()), DAY)
+    claiming(ClaimId::Id(text.into()), DAY)
 }
 
 fn firing() -> Lock {
-    claiming(Occasion::Firing(EPOCH), DAY)
+    claiming(ClaimId::Firing(EPOCH), DAY)
 }
 
 fn take_down(network: &Network, store: usize) {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use cronlock::clock::Moment;
-use cronlock::lock::{Claiming, Mode, Occasion, Process, Request, Routing, Shards, Wait, Who};
+use cronlock::firing::Caller;
+use cronlock::lock::{ClaimId, ClaimRequest, Mode, Process, Request, Routing, Shards, Wait, Who};
+use cronlock::run::task::Task;
+use cronlock::run::{AlertPlan, Plan, Policy};
 use jiff::Timestamp;
 
 use crate::checker::Checker;
@@ -34,6 +37,8 @@ pub struct World {
     pub replace: bool,
     /// Nothing fails, and jobs are short.
     pub is_calm: bool,
+    retries: u32,
+    parallel: u32,
     hold: Duration,
     jitter: Duration,
     pub network: Network,
@@ -60,6 +65,8 @@ impl World {
             hosts,
             wait: fastrand::choice(waits).filter(|_| !replace).unwrap_or(Wait::Forever),
             failover: claim != Claim::Nothing && chance(0.3),
+            retries: if !is_calm && chance(0.2) { 2 } else { 0 },
+            parallel: fastrand::u32(1..=2),
             hold: if !is_calm && chance(0.1) { between(0.0..4.0) } else { Duration::ZERO },
             jitter: if claim != Claim::Nothing && chance(0.1) { between(0.0..2.0) } else { Duration::ZERO },
             network: Network::random(hosts, is_calm),
@@ -74,21 +81,40 @@ impl World {
         world
     }
 
-    pub fn request(&self, host: usize, firing: u32) -> Request {
-        let occasion = match self.claim {
+    pub fn plan(&self, host: usize, firing: u32) -> Plan {
+        Plan {
+            key: "k".parse().unwrap(),
+            task: Task::Shell("job".into()),
+            caller: Caller::Other,
+            backend: self.network.backend(host),
+            request: self.request(host, firing),
+            policy: Policy {
+                parallel: self.parallel,
+                kill_after: Duration::from_millis(500),
+                retries: self.retries,
+                retry_delay: Duration::from_millis(500),
+                skip_code: 75,
+                ..Policy::default()
+            },
+            alerts: AlertPlan::default(),
+        }
+    }
+
+    fn request(&self, host: usize, firing: u32) -> Request {
+        let claim_id = match self.claim {
             Claim::Nothing => None,
-            Claim::Id => Some(Occasion::Id(firing.to_string())),
-            Claim::Minute | Claim::Schedule => Some(Occasion::Firing(EPOCH + PERIOD * firing)),
+            Claim::Id => Some(ClaimId::Id(firing.to_string())),
+            Claim::Minute | Claim::Schedule => Some(ClaimId::Firing(EPOCH + PERIOD * firing)),
         };
-        let claiming = |occasion| Claiming {
-            occasion,
+        let claiming = |claim_id| ClaimRequest {
+            id: claim_id,
             repeatable: self.claim == Claim::Minute,
             keep_for: Duration::from_hours(25),
             overdue_at: None,
         };
         Request {
             mode: if self.mode == Mode::Shared && chance(0.3) { Mode::Exclusive } else { self.mode.clone() },
-            claim: occasion.map(claiming),
+            claim: claim_id.map(claiming),
             wait: self.wait,
             replace: self.replace,
             failover: self.failover,

@@ -4,10 +4,11 @@ use std::future::pending;
 use std::time::Duration;
 
 use cronlock::lock::{
-    Acquired, Claiming, Link, Lock, Loss, Mode, Occasion, Outcome, Report, Request, Routing, Shards,
+    Acquired, ClaimId, ClaimRequest, Link, Lock, Loss, Mode, Outcome, Report, Request, Routing, Shards,
 };
 use cronlock::store::Store;
 use cronlock::store::memory::Memory;
+use cronlock::timing::Timing;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -15,12 +16,12 @@ use crate::scenario::{EPOCH, TTL, plain_request};
 use crate::{chance, now, simulate};
 
 fn link(memory: &Memory) -> Link {
-    Link { clock: now, ..Link::new(Box::new(memory.clone()), "k".parse().unwrap(), TTL) }
+    Link { clock: now, ..Link::new(Box::new(memory.clone()), "k".parse().unwrap(), Timing::new(TTL, TTL)) }
 }
 
-pub fn claiming(occasion: Occasion, keep_for: Duration) -> Lock {
+pub fn claiming(claim_id: ClaimId, keep_for: Duration) -> Lock {
     Lock::new(Request {
-        claim: Some(Claiming { occasion, repeatable: false, keep_for, overdue_at: None }),
+        claim: Some(ClaimRequest { id: claim_id, repeatable: false, keep_for, overdue_at: None }),
         ..plain_request(0)
     })
 }
@@ -38,8 +39,8 @@ async fn run(memory: &Memory, lock: &Lock, finish: bool) -> bool {
 #[test]
 fn claims_last_their_time_and_are_then_pruned_however_runs_end() {
     const STEP: Duration = Duration::from_mins(15);
-    let firing = |n: u32| claiming(Occasion::Firing(EPOCH + STEP * n), Duration::from_hours(25));
-    let id = || claiming(Occasion::Id("long-lived".into()), Duration::from_hours(30 * 24));
+    let firing = |n: u32| claiming(ClaimId::Firing(EPOCH + STEP * n), Duration::from_hours(25));
+    let id = || claiming(ClaimId::Id("long-lived".into()), Duration::from_hours(30 * 24));
     for finish in [0.0, 0.8] {
         simulate(1, async || {
             let memory = Memory::starting_at(EPOCH);
@@ -64,7 +65,7 @@ fn the_state_does_not_grow_with_the_number_of_shards() {
         let memory = Memory::starting_at(EPOCH);
         let lock = Lock::new(Request {
             mode: Mode::Shards(Shards::numbered(1000)),
-            ..claiming(Occasion::Firing(EPOCH), TTL).request
+            ..claiming(ClaimId::Firing(EPOCH), TTL).request
         });
         for _ in 0..1000 {
             assert!(run(&memory, &lock, true).await);
@@ -77,7 +78,7 @@ fn the_state_does_not_grow_with_the_number_of_shards() {
 #[test]
 fn a_forgotten_holder_takes_its_key_back_unless_another_has_had_it() {
     simulate(1, async || {
-        let (memory, lock) = (Memory::starting_at(EPOCH), claiming(Occasion::Firing(EPOCH), TTL));
+        let (memory, lock) = (Memory::starting_at(EPOCH), claiming(ClaimId::Firing(EPOCH), TTL));
         let mut link = link(&memory);
         let Ok(Acquired::Held(mut held)) = lock.acquire(&mut link, Uuid::new_v4(), pending()).await else {
             panic!()

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use cronlock::procfs;
 
-use crate::servers::{self, redis::Redis};
+use crate::servers::redis::Redis;
+use crate::servers::{self};
 use crate::support::cli::{Running, Site};
 use crate::support::wait_until;
 use crate::{command, etcdctl_lock, median};

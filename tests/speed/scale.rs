@@ -7,7 +7,8 @@ use std::time::Instant;
 use cronlock::store::{Change, Version};
 
 use crate::holding::scripts_run;
-use crate::servers::{self, redis::Redis};
+use crate::servers::redis::Redis;
+use crate::servers::{self};
 use crate::support::cli::Site;
 use crate::support::process::free_port;
 use crate::support::store::{access, opener_of};

@@ -18,7 +18,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use self::gateway::{Cluster, Gateway, LEASE_EXISTS};
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::blocking::{self, Driver, Server};
 use super::tls::{SslMode, TlsFiles};
 use super::url::Url;
@@ -199,7 +199,7 @@ impl Driver for Connection {
             None => (None, None),
         };
 
-        // etcd refuses to write a key twice, and the change of a lease rings its watcher anyway.
+        // etcd refuses to write a key twice, and the change of a lease notifies its watcher anyway.
         let mut written: BTreeSet<_> = changed.into_iter().collect();
         let room = MAX_OPERATIONS.saturating_sub(operations.len());
         for id in change.wake.iter().filter(|id| written.insert(**id)).take(room) {
@@ -239,7 +239,7 @@ impl Driver for Connection {
         inspect::findings(&mut self.gateway, &self.root)
     }
 
-    fn listen(&mut self, key: &str, lease: LeaseId, ring: &dyn Fn() -> bool) -> Result<()> {
+    fn listen(&mut self, key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
         let watched = one(&self.lease(key, lease));
         // This finds a live endpoint and a valid token.
         self.gateway.post("kv/range", &watched)?;
@@ -248,7 +248,7 @@ impl Driver for Connection {
             if message?["canceled"] == true {
                 break;
             }
-            if !ring() {
+            if !notify() {
                 return Ok(());
             }
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use mysql::prelude::{FromRow, Queryable};
 use mysql::{Conn, Row};
 
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::blocking::{self, Driver};
 use super::url::Url;
 use super::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version};

@@ -11,7 +11,7 @@ use postgres::error::SqlState;
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Row, SimpleQueryMessage};
 
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::blocking::{self, Driver};
 use super::url::Url;
 use super::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version};
@@ -30,11 +30,12 @@ const SNAPSHOT: &str =
 
 pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
     let settings = settings::Settings::resolve(url, &|name| std::env::var(name).ok())?;
-    // A login costs the server a process. A lone server that is slow is more often crowded than
-    // gone, and then a second try only adds to the crowd.
-    let patience = access.patience.saturating_mul(if settings.targets.len() == 1 { 2 } else { 1 });
+    let mut access = access.clone();
+    if settings.targets.len() == 1 {
+        access.timing.hedge_after = access.timing.hedge_costly_login_after;
+    }
     let cluster = connect::Cluster::new(settings, &access.namespace)?;
-    Ok(blocking::opener(cluster, &Access { patience, ..access.clone() }))
+    Ok(blocking::opener(cluster, &access))
 }
 
 pub struct Postgres {

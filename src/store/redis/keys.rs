@@ -36,13 +36,13 @@ impl Keys {
     }
 
     /// A cluster places it by what stands between the first braces. That is never empty, so its
-    /// bells share its slot even if the key has braces of its own.
+    /// notifiers share its slot even if the key has braces of its own.
     fn hash(&self, key: &str) -> String {
         format!("{}:{{key:{key}}}", self.prefix)
     }
 
-    fn bell(&self, key: &str, lease: LeaseId) -> String {
-        format!("{}:bell:{lease}", self.hash(key))
+    fn notifier(&self, key: &str, lease: LeaseId) -> String {
+        format!("{}:notifier:{lease}", self.hash(key))
     }
 
     /// The set of this namespace's keys. It may also hold keys that have no state.
@@ -66,7 +66,7 @@ impl Keys {
     }
 
     fn committing(&self, key: &str, versions: [Version; 2], change: &Change, wake: &[LeaseId]) -> Cmd {
-        let bells: Vec<_> = wake.iter().map(|lease| self.bell(key, *lease)).collect();
+        let notifiers: Vec<_> = wake.iter().map(|lease| self.notifier(key, *lease)).collect();
         let (lease, ttl) = match change.lease {
             Some(LeaseChange::Start(lease)) => (lease.id.to_string(), lease.millis()),
             Some(LeaseChange::End(id)) => (id.to_string(), 0),
@@ -75,7 +75,7 @@ impl Keys {
         let put: Vec<_> = change.put.iter().map(|(name, value)| (entry(name), value)).collect();
         let delete: Vec<_> = change.delete.iter().map(|name| entry(name)).collect();
         let mut script = cmd("EVAL");
-        script.arg(COMMIT).arg(2 + bells.len()).arg(&self.hash_and_index(key)).arg(bells);
+        script.arg(COMMIT).arg(2 + notifiers.len()).arg(&self.hash_and_index(key)).arg(notifiers);
         script.arg(key).arg(&versions.map(|version| version.0)).arg(&change.state).arg(lease).arg(ttl);
         script.arg(put.len()).arg(put).arg(delete).take()
     }
@@ -160,10 +160,10 @@ impl Driver for Keys {
         Ok(findings)
     }
 
-    fn listen(&mut self, key: &str, lease: LeaseId, ring: &dyn Fn() -> bool) -> Result<()> {
-        // A bell stays rung until it is popped, so none is missed between two pops.
-        let pop = cmd("BLPOP").arg(self.bell(key, lease)).arg(LISTEN_FOR.as_secs()).take();
-        while ring() {
+    fn listen(&mut self, key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
+        // A notifier stays rung until it is popped, so none is missed between two pops.
+        let pop = cmd("BLPOP").arg(self.notifier(key, lease)).arg(LISTEN_FOR.as_secs()).take();
+        while notify() {
             match parse(self.nodes.call(&pop, Extra::Nothing)?.reply) {
                 // Connecting again would not get BLPOP allowed.
                 Err(Fault::Refused(_)) => std::thread::sleep(POLL_EVERY),

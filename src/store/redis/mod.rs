@@ -19,7 +19,7 @@ use self::link::{Address, Dialer, Login};
 use self::nodes::Nodes;
 use self::sentinel::Sentinels;
 use super::Result;
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::blocking::{self, Server};
 use super::tls::TlsFiles;
 use super::url::{Secret, Url};

@@ -16,7 +16,7 @@ use zookeeper_client::{Connector, Error, SessionInfo, SessionState};
 
 use super::client::Client;
 use super::refusal;
-use crate::store::{Bell, Fault};
+use crate::store::{Fault, Notifier};
 
 pub struct Servers {
     /// Never empty.
@@ -129,14 +129,14 @@ impl Connection {
 /// A watch on one node, which moves from connection to connection.
 pub struct Watch {
     path: String,
-    bell: Bell,
-    /// The node's last write, or 0 if it was absent. So a planned reconnection rings no bell.
+    notifier: Notifier,
+    /// The node's last write, or 0 if it was absent. So a planned reconnection notifies no notifier.
     seen: AtomicI64,
 }
 
 impl Watch {
-    pub fn new(path: String, bell: Bell) -> Arc<Self> {
-        Arc::new(Self { path, bell, seen: AtomicI64::new(-1) })
+    pub fn new(path: String, notifier: Notifier) -> Arc<Self> {
+        Arc::new(Self { path, notifier, seen: AtomicI64::new(-1) })
     }
 
     async fn listen(self: Arc<Self>, client: Client) {
@@ -148,13 +148,13 @@ impl Watch {
                 };
                 let written = stat.map_or(0, |stat| stat.mzxid);
                 if self.seen.swap(written, Ordering::Relaxed) != written {
-                    self.bell.notify_one();
+                    self.notifier.notify_one();
                 }
                 watcher.changed().await;
             };
             tokio::select! {
                 biased;
-                _ = state.changed() => self.bell.notify_one(),
+                _ = state.changed() => self.notifier.notify_one(),
                 () = change => {}
             }
         }

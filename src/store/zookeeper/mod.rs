@@ -20,11 +20,11 @@ use self::client::Client;
 use self::connection::{Servers, Watch};
 use self::session::Session;
 use self::tree::Tree;
-use super::backend::{Access, Opener};
+use super::access::{Access, Opener};
 use super::tls::TlsFiles;
 use super::url::Url;
 use super::{
-    Bell, Change, Commit, Fault, Finding, Lease, LeaseId, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
 use crate::clock::Moment;
 
@@ -50,8 +50,8 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         "the chroot of a ZooKeeper URL must be a plain path, as in zk://HOST/apps/cronlock"
     );
 
-    let mut connector =
-        zookeeper_client::Client::connector().with_session_timeout(access.ttl.min(LONGEST_SESSION));
+    let mut connector = zookeeper_client::Client::connector()
+        .with_session_timeout(access.timing.lease.ttl.min(LONGEST_SESSION));
     let mut acls = Acls::anyone_all();
     match (&url.user, &url.password) {
         (Some(user), Some(password)) => {
@@ -74,9 +74,9 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         tls: files.as_ref().map(tls::Tls::load).transpose()?,
     });
     let tree = Tree { root: format!("{chroot}/{}", access.namespace), acls };
-    let (patience, ttl) = (access.patience, access.ttl);
+    let (hedge_after, ttl) = (access.timing.hedge_after, access.timing.lease.ttl);
     Ok(Rc::new(move || {
-        let session = Session::new(servers.clone(), patience);
+        let session = Session::new(servers.clone(), hedge_after);
         Box::new(ZooKeeper { session, tree: tree.clone(), ttl })
     }))
 }
@@ -180,8 +180,8 @@ impl Store for ZooKeeper {
         Ok(findings)
     }
 
-    fn watch(&mut self, key: &str, lease: LeaseId, bell: Bell) -> bool {
-        self.session.watch(Watch::new(self.tree.lease(key, lease), bell));
+    fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool {
+        self.session.watch(Watch::new(self.tree.lease(key, lease), notifier));
         true
     }
 

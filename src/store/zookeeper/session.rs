@@ -18,9 +18,8 @@ use super::connection::{Connection, NotConnected, Servers, Watch};
 use super::{refusal, tree};
 use crate::clock::Moment;
 use crate::store::{Fault, Result};
+use crate::timing::LeaseTiming;
 
-/// A holder that sat out an outage of half its TTL has a twelfth left to scout, resume and write.
-const SCOUTS_PER_TTL: u32 = 30;
 const MAX_SCOUTS: usize = 20;
 /// How long the first server has to answer before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -32,7 +31,7 @@ pub struct Session {
     pub standalone: bool,
     pub has_leased: bool,
     servers: Arc<Servers>,
-    patience: Duration,
+    hedge_after: Duration,
     /// The server to use, counting round the addresses.
     server: usize,
     /// What resumes the session, and its timeout.
@@ -62,7 +61,7 @@ enum Setback {
 }
 
 impl Session {
-    pub fn new(servers: Arc<Servers>, patience: Duration) -> Self {
+    pub fn new(servers: Arc<Servers>, hedge_after: Duration) -> Self {
         let dialled = Moment::now();
         Self {
             standalone: false,
@@ -72,7 +71,7 @@ impl Session {
             earlier_numbers: 0,
             spent_numbers: 0,
             servers,
-            patience,
+            hedge_after,
             server: 0,
             established: None,
             connection: None,
@@ -93,7 +92,7 @@ impl Session {
     /// From now on there is a lease to lose.
     pub fn hurry(&mut self) {
         if let Some((_, timeout)) = &self.established {
-            self.patience = self.patience.min(*timeout / SCOUTS_PER_TTL);
+            self.hedge_after = self.hedge_after.min(LeaseTiming::of(*timeout).hedge_session_after);
         }
     }
 
@@ -118,9 +117,9 @@ impl Session {
 
     /// Runs `work`, again on another connection if need be, and in a new session if ours expired.
     pub async fn call<T>(&mut self, work: impl AsyncFn(&Client) -> tree::Result<T>) -> Result<T> {
-        let (mut patience, mut failures) = (self.patience, 0);
+        let (mut hedge_after, mut failures) = (self.hedge_after, 0);
         loop {
-            let setback = match self.attempt(&work, patience).await {
+            let setback = match self.attempt(&work, hedge_after).await {
                 Ok(value) => return Ok(value),
                 Err(setback) => setback,
             };
@@ -128,7 +127,7 @@ impl Session {
                 Setback::Overtaken(scout) => {
                     self.follow(*scout);
                     // Work of many steps can lose to a scout on a sound connection.
-                    patience = patience.saturating_mul(2);
+                    hedge_after = hedge_after.saturating_mul(2);
                 }
                 Setback::Fault(fault @ Fault::Refused(_)) => return Err(fault),
                 Setback::Fault(fault) => {
@@ -148,13 +147,13 @@ impl Session {
     async fn attempt<T>(
         &mut self,
         work: &impl AsyncFn(&Client) -> tree::Result<T>,
-        patience: Duration,
+        hedge_after: Duration,
     ) -> std::result::Result<T, Setback> {
         self.connection.take_if(|connection| !connection.is_up());
         loop {
             if let Some(connection) = &self.connection {
                 self.in_doubt = true;
-                return match self.scouted(work(&connection.client), patience, patience).await? {
+                return match self.scouted(work(&connection.client), hedge_after, hedge_after).await? {
                     Ok(value) => {
                         self.in_doubt = false;
                         Ok(value)
@@ -168,9 +167,9 @@ impl Session {
             self.leave_earlier_writes();
             let session = self.established.as_ref().map(|(session, _)| session.clone());
             let (dialled, resuming) = (Moment::now(), session.is_some());
-            let head_start = if self.servers() > 1 { patience.min(HEAD_START) } else { patience };
+            let head_start = if self.servers() > 1 { hedge_after.min(HEAD_START) } else { hedge_after };
             let open = Connection::open(self.servers.clone(), self.server, session);
-            match self.scouted(open, head_start, patience).await? {
+            match self.scouted(open, head_start, hedge_after).await? {
                 Ok(connection) => self.adopt(connection, dialled),
                 Err(NotConnected::Expired) if resuming => self.established = None,
                 Err(NotConnected::Expired) => {
@@ -192,18 +191,18 @@ impl Session {
     }
 
     /// Waits for `future`, unless a scout is back first. The first scout to each of the other
-    /// servers leaves after `head_start`, and later ones after `patience`.
+    /// servers leaves after `head_start`, and later ones after `hedge_after`.
     async fn scouted<T>(
         &self,
         future: impl Future<Output = T>,
         head_start: Duration,
-        patience: Duration,
+        hedge_after: Duration,
     ) -> std::result::Result<T, Setback> {
         let scouting = async {
             let (mut scouts, mut sent) = (FuturesUnordered::new(), 0);
             loop {
                 sent += 1;
-                let pause = sleep(if sent < self.servers() { head_start } else { patience });
+                let pause = sleep(if sent < self.servers() { head_start } else { hedge_after });
                 tokio::pin!(pause);
                 loop {
                     tokio::select! {

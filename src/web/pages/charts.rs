@@ -8,8 +8,8 @@ use maud::{Markup, html};
 
 use super::legend;
 use crate::clock::{between, later};
+use crate::fleet::Record;
 use crate::lock::Outcome;
-use crate::lock::control::Record;
 use crate::text::{printable, span};
 
 /// Of the timeline's width, so that the shortest run still shows.

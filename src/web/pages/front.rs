@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::{ago, badges, encoded, job_url, layout, legend, or_dash, outcome};
+use crate::fleet::{Record, Summary};
 use crate::lock::Outcome;
-use crate::lock::control::{Record, Summary};
 use crate::text::{printable, span};
 use crate::web::Place;
 

@@ -5,14 +5,13 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::{ago, badges, charts, job_url, layout, or_dash, outcome};
+use crate::fleet::{Record, Summary};
 use crate::lock::Outcome;
-use crate::lock::control::{Record, Summary};
-use crate::text::readable_output;
-use crate::text::{printable, span};
+use crate::text::{printable, readable_output, span};
 use crate::web::Place;
-use crate::web::reader::Job;
+use crate::web::reader::JobDetail;
 
-pub fn job(place: &Place, Job { summary, records, output }: &Job) -> Markup {
+pub fn job(place: &Place, JobDetail { summary, records, output }: &JobDetail) -> Markup {
     let name = printable(summary.key.as_str());
     let notes = summary.notes();
     let main = html! {
@@ -92,7 +91,7 @@ fn runs(records: &[Record]) -> Markup {
                         td { (run.started.strftime("%Y-%m-%d %H:%M:%S")) }
                         td { (outcome(run.outcome)) @if run.degraded { span.faint { " degraded" } } }
                         td { (printable(&run.node)) }
-                        td.faint { (or_dash(record.occasion())) }
+                        td.faint { (or_dash(record.claim_id())) }
                         @if has_shards { td.number { (or_dash(run.shard)) } }
                         td.number { (run.attempt) }
                         td.number { (or_dash(run.exit_code)) }

@@ -16,7 +16,7 @@ pub use self::front::front;
 pub use self::job::job;
 use super::Place;
 use crate::clock::between;
-use crate::lock::control::{Activity, Summary};
+use crate::fleet::{Activity, Summary};
 use crate::lock::{Key, Outcome};
 use crate::store::Fault;
 use crate::text::{printable, span};

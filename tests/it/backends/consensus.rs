@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use cronlock::store::backend::{Access, opener};
-use cronlock::store::{Bell, Change, Commit, Fault, Lease, LeaseChange, Renewal, Store, Version};
+use cronlock::store::open::opener;
+use cronlock::store::{Access, Change, Commit, Fault, Lease, LeaseChange, Notifier, Renewal, Store, Version};
+use cronlock::timing::Timing;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
@@ -12,7 +13,7 @@ use crate::servers::{Backend, Member};
 use crate::support::process::free_port;
 use crate::support::relay::{Condition, Mishap};
 use crate::support::store::{access, open, patiently, read, write};
-use crate::support::{block_on, unique};
+use crate::support::{DEADLINE, block_on, unique};
 
 pub const LONG_TTL: Duration = Duration::from_secs(30);
 
@@ -28,7 +29,8 @@ pub struct Holder {
 impl Holder {
     pub async fn new(url: &str, ttl: Duration) -> Self {
         let (namespace, lease) = (unique(), Lease { id: Uuid::new_v4(), ttl });
-        let mut store = opener(url, &Access { ttl, ..access(&namespace) }).unwrap()();
+        let mut store =
+            opener(url, &Access { timing: Timing::new(DEADLINE, ttl), ..access(&namespace) }).unwrap()();
         let version = read(&mut *store, "k", &[]).await.version;
         let start = Change { lease: Some(LeaseChange::Start(lease)), ..state("{}") };
         match store.commit("k", version, &start).await.unwrap() {
@@ -137,19 +139,19 @@ pub fn an_erased_lease_is_gone(backend: &Backend) {
 pub fn a_watch_rings_when_the_link_breaks_and_works_after(backend: &Backend) {
     block_on(async {
         let (relay, urls) = backend.relayed();
-        let (mut holder, bell) = (Holder::new(&urls[0], LONG_TTL).await, Bell::default());
-        assert!(holder.store.watch("k", holder.lease.id, bell.clone()));
-        bell.notified().await;
+        let (mut holder, notifier) = (Holder::new(&urls[0], LONG_TTL).await, Notifier::default());
+        assert!(holder.store.watch("k", holder.lease.id, notifier.clone()));
+        notifier.notified().await;
         relay.set(Condition::Refusing);
-        timeout(LONG_TTL / 2, bell.notified()).await.unwrap();
+        timeout(LONG_TTL / 2, notifier.notified()).await.unwrap();
         relay.set(Condition::Clear);
         holder.keep().await;
-        while timeout(Duration::from_millis(700), bell.notified()).await.is_ok() {}
+        while timeout(Duration::from_millis(700), notifier.notified()).await.is_ok() {}
 
         let crowd = (0..500).map(|_| Uuid::new_v4());
         let wake = [holder.lease.id, holder.lease.id].into_iter().chain(crowd).collect();
         write(&mut *open(&backend.urls[0], &holder.namespace), "k", Change { wake, ..state("{}") }).await;
-        timeout(LONG_TTL / 2, bell.notified()).await.unwrap();
+        timeout(LONG_TTL / 2, notifier.notified()).await.unwrap();
         holder.keep().await;
     });
 }
@@ -185,7 +187,10 @@ pub async fn a_lease_survives_the_loss_of_any_one<C>(
     for index in 0..3 {
         members(cluster)[index].freeze();
         holder.keep().await;
-        let access = Access { patience: Duration::from_millis(500), ..access(&holder.namespace) };
+        let access = Access {
+            timing: Timing::new(Duration::from_millis(2000), DEADLINE),
+            ..access(&holder.namespace)
+        };
         let newcomer = &mut *opener(url, &access).unwrap()();
         assert_eq!(read(newcomer, "k", &[]).await.leases, [holder.lease.id].into());
         members(cluster)[index].thaw();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cronlock::store::{Bell, Change, LeaseChange, MAX_ENTRIES_PER_CALL, Renewal, Version};
+use cronlock::store::{Change, LeaseChange, MAX_ENTRIES_PER_CALL, Notifier, Renewal, Version};
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -106,14 +106,14 @@ fn a_login_is_checked_and_renewed() {
     assert_refused(&url(""), "log in");
     assert_refused(&format!("{}/elsewhere", url("me:right@")), "readwrite");
     block_on(async {
-        let (mut holder, bell) = (Holder::new(&url("me:right@"), LONG_TTL).await, Bell::default());
+        let (mut holder, notifier) = (Holder::new(&url("me:right@"), LONG_TTL).await, Notifier::default());
         // Tokens are swept once a second.
         sleep(Duration::from_secs(3)).await;
         holder.keep().await;
-        holder.store.watch("k", holder.lease.id, bell.clone());
-        bell.notified().await;
+        holder.store.watch("k", holder.lease.id, notifier.clone());
+        notifier.notified().await;
         write(&mut *holder.store, "k", Change { wake: vec![holder.lease.id], ..state("{}") }).await;
-        bell.notified().await;
+        notifier.notified().await;
         assert_eq!(holder.store.inspect().await, Ok(Vec::new()));
         assert_eq!(holder.store.scan().await.unwrap().len(), 1);
     });

@@ -8,7 +8,7 @@ mod postgres;
 mod redis;
 mod zookeeper;
 
-use cronlock::store::backend::opener;
+use cronlock::store::open::opener;
 use cronlock::store::{Change, Fault};
 
 use crate::support::store::access;

@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use cronlock::store::Fault;
-use cronlock::store::backend::{Access, opener};
+use cronlock::store::open::opener;
+use cronlock::store::{Access, Fault};
+use cronlock::timing::Timing;
 
 use super::any_sql::{self, acquiring, findings, first_read, lease};
 use super::{assert_rejected, assert_unreachable};
@@ -13,7 +14,7 @@ use crate::servers::postgres::{PASSWORD, Postgres, pooled};
 use crate::support::pki::{Authority, Issued};
 use crate::support::process::{folder, free_port};
 use crate::support::store::{access, assert_refused, open, read, try_url, write};
-use crate::support::{block_on, wait_until};
+use crate::support::{DEADLINE, block_on, wait_until};
 
 #[test]
 fn bad_urls_are_refused_without_connecting() {
@@ -170,7 +171,7 @@ fn finds_the_primary_and_reports_risks() {
     try_url(all).unwrap();
 
     replica.freeze();
-    let hasty = Access { patience: Duration::from_millis(200), ..access("n") };
+    let hasty = Access { timing: Timing::new(Duration::from_millis(800), DEADLINE), ..access("n") };
     block_on(read(&mut *opener(all, &hasty).unwrap()(), "k", &[]));
     replica.thaw();
 

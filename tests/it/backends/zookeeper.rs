@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use cronlock::store::{Bell, Change, Renewal};
+use cronlock::store::{Change, Notifier, Renewal};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
@@ -55,9 +55,9 @@ fn a_lease_belongs_to_its_session_and_ends_with_it() {
         let mut holder = Holder::new(&backend.urls[0], LONG_TTL).await;
         let other = &mut *open(&backend.urls[0], &holder.namespace);
         assert_eq!(other.renew("k", holder.lease).await, Ok(Renewal::Gone));
-        let bell = Bell::default();
-        holder.store.watch("k", holder.lease.id, bell.clone());
-        bell.notified().await;
+        let notifier = Notifier::default();
+        holder.store.watch("k", holder.lease.id, notifier.clone());
+        notifier.notified().await;
         holder.store.close().await;
         assert!(read(other, "k", &[]).await.leases.is_empty());
     });
@@ -185,18 +185,18 @@ fn the_number_of_a_write_is_not_used_again_after_a_failure() {
 
 async fn renewals_reconnect_without_ringing(url: &str) {
     const TTL: Duration = Duration::from_secs(10);
-    let (mut holder, bell) = (Holder::new(url, TTL).await, Bell::default());
-    holder.store.watch("k", holder.lease.id, bell.clone());
-    bell.notified().await;
+    let (mut holder, notifier) = (Holder::new(url, TTL).await, Notifier::default());
+    holder.store.watch("k", holder.lease.id, notifier.clone());
+    notifier.notified().await;
     for _ in 0..3 {
         sleep(TTL / 40).await;
         // The whole timeout is vouched for only by a connection made during the call.
         assert_eq!(holder.renew().await, Renewal::Kept(TTL));
     }
-    assert!(timeout(Duration::from_millis(100), bell.notified()).await.is_err());
+    assert!(timeout(Duration::from_millis(100), notifier.notified()).await.is_err());
     let wake = Change { wake: vec![holder.lease.id], ..state("{}") };
     write(&mut *open(url, &holder.namespace), "k", wake).await;
-    bell.notified().await;
+    notifier.notified().await;
 }
 
 #[cfg(feature = "zookeeper-tls")]

@@ -3,13 +3,14 @@
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::cron::schedule::Schedule;
-use cronlock::lock::control::survey;
+use cronlock::fleet::survey;
 use cronlock::lock::{Acquired, Link, Lock, Outcome, Report, Request};
-use cronlock::store::backend::opener;
+use cronlock::schedule::Schedule;
 use cronlock::store::memory::Memory;
+use cronlock::store::open::opener;
 use cronlock::store::url::redact;
 use cronlock::store::{Change, Store, Version};
+use cronlock::timing::Timing;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -146,8 +147,12 @@ async fn damaged_records_are_refused_or_used() {
         let change = Change { state: texts.next().unwrap().1, put: texts.collect(), ..Change::default() };
         memory.commit("k", Version::ABSENT, &change).await.unwrap();
 
-        let mut link = Link::new(Box::new(memory.clone()), "k".parse().unwrap(), Duration::from_secs(1));
-        assert_eq!(survey(&mut memory, link.timeout).await.unwrap().len(), 1);
+        let mut link = Link::new(
+            Box::new(memory.clone()),
+            "k".parse().unwrap(),
+            Timing::new(Duration::from_secs(1), Duration::from_secs(1)),
+        );
+        assert_eq!(survey(&mut memory, link.timing.give_up_after).await.unwrap().len(), 1);
         drop(link.history(100, |_| true).await);
         for request in [request(), Request { claim: None, ..request() }] {
             match Lock::new(request).acquire(&mut link, uuid::Uuid::new_v4(), pending()).await {

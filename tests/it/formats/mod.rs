@@ -5,10 +5,13 @@ mod fuzz;
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::lock::{Acquired, Claiming, Lock, Occasion, Outcome, Process, Request, Skip, Who};
+use cronlock::lock::{Acquired, ClaimId, ClaimRequest, Lock, Outcome, Process, Request, Skip, Who};
 use zookeeper_client::{Acls, Client, CreateMode};
 
-use crate::servers::{etcd, mysql::Mysql, postgres::Postgres, redis::Redis, zookeeper};
+use crate::servers::mysql::Mysql;
+use crate::servers::postgres::Postgres;
+use crate::servers::redis::Redis;
+use crate::servers::{etcd, zookeeper};
 use crate::support::block_on;
 use crate::support::cli::Site;
 
@@ -26,9 +29,13 @@ fn request() -> Request {
         program: "job".into(),
         utc_offset: None,
     };
-    let occasion = Occasion::Firing("2027-01-01T00:00:00Z".parse().unwrap());
-    let claim =
-        Claiming { occasion, repeatable: false, keep_for: Duration::from_hours(25), overdue_at: None };
+    let claim_id = ClaimId::Firing("2027-01-01T00:00:00Z".parse().unwrap());
+    let claim = ClaimRequest {
+        id: claim_id,
+        repeatable: false,
+        keep_for: Duration::from_hours(25),
+        overdue_at: None,
+    };
     Request { claim: Some(claim), ..Request::new(who, Duration::from_secs(20)) }
 }
 

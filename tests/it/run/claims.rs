@@ -31,7 +31,7 @@ pub fn a_firing_runs_once_and_an_id_until_it_succeeds(backend: &Backend) {
 
     let first = &site.runs()[0];
     assert_eq!((&*first.node, first.outcome, first.exit_code), ("a", Outcome::Failed, Some(3)));
-    assert_eq!(first.occasion.as_ref().unwrap().firing(), tick.trim().parse().ok());
+    assert_eq!(first.claim_id.as_ref().unwrap().firing(), tick.trim().parse().ok());
     assert!(
         first.duration().is_some() && first.started.duration_until(Timestamp::now()).as_secs().abs() < 120
     );
@@ -150,7 +150,7 @@ fn a_host_keeps_its_minute_after_a_lost_run_and_can_replace_its_own_job() {
         until [ -e up ]; do sleep 0.05; done; cronlock run --key k --replace -- echo replaced; wait";
     site.write("line", script);
     assert_eq!(site.shell("CI=true ./cron -c 'sh line; exit $?'").exits(0).stdout, "replaced\n");
-    assert!(site.runs().iter().all(|run| run.occasion.is_some()));
+    assert!(site.runs().iter().all(|run| run.claim_id.is_some()));
 }
 
 #[test]

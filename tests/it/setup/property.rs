@@ -1,7 +1,7 @@
 //! Wrapping and unwrapping generated crontabs.
 
-use cronlock::cron::crontab::wrap::{Choice, Setting, unwrap, wrap};
-use cronlock::cron::crontab::{Cron, Format};
+use cronlock::crontab::wrap::{Choice, Setting, unwrap, wrap};
+use cronlock::crontab::{Cron, Format};
 use fastrand::Rng;
 
 use crate::support::cli::Site;

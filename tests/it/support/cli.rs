@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::process::folder;
-use super::store::{access, opener_of};
-use super::{DEADLINE, block_on, unique, wait_for, wait_until};
+use super::store::{access, opener_of, timing};
+use super::{block_on, unique, wait_for, wait_until};
 use crate::servers::Backend;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_cronlock");
@@ -177,7 +177,7 @@ impl Site {
     pub fn look<T>(&self, look: impl AsyncFnOnce(&mut Link) -> T) -> T {
         block_on(async {
             let store = opener_of(&self.urls, &access(&self.namespace))();
-            let mut link = Link::new(store, "k".parse().unwrap(), DEADLINE);
+            let mut link = Link::new(store, "k".parse().unwrap(), timing());
             let found = look(&mut link).await;
             link.close().await;
             found

@@ -3,16 +3,20 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use cronlock::lock::Member;
-use cronlock::lock::quorum::Quorum;
-use cronlock::store::backend::{Access, Opener, opener};
-use cronlock::store::{Change, Commit, Fault, Snapshot, Store, Version};
+use cronlock::store::open::opener;
+use cronlock::store::quorum::Quorum;
+use cronlock::store::{Access, Change, Commit, Fault, Member, Opener, Snapshot, Store, Version};
+use cronlock::timing::Timing;
 
 use super::{DEADLINE, block_on};
 
 /// ZooKeeper makes the TTL that of its session, so only a test of expiry should have a short one.
+pub fn timing() -> Timing {
+    Timing::new(DEADLINE, DEADLINE)
+}
+
 pub fn access(namespace: &str) -> Access {
-    Access { namespace: namespace.into(), password: None, patience: DEADLINE / 4, ttl: DEADLINE }
+    Access { namespace: namespace.into(), password: None, timing: timing() }
 }
 
 pub fn open(url: &str, namespace: &str) -> Box<dyn Store> {
@@ -25,7 +29,9 @@ pub fn opener_of(urls: &[String], access: &Access) -> Opener {
     let member = |open: &Opener| Member { name: "member".into(), store: open() };
     match &openers[..] {
         [only] => only.clone(),
-        _ => Rc::new(move || Box::new(Quorum::new(openers.iter().map(member).collect(), DEADLINE / 4))),
+        _ => Rc::new(move || {
+            Box::new(Quorum::new(openers.iter().map(member).collect(), Timing::new(DEADLINE / 2, DEADLINE)))
+        }),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use cronlock::store::backend::opener;
-use cronlock::store::{Bell, Fault};
+use cronlock::store::open::opener;
+use cronlock::store::{Fault, Notifier};
 
 use super::{assert_renews, hold, state, wake};
 use crate::backends::assert_rejected;
@@ -81,13 +81,13 @@ fn the_documented_acl_is_enough_even_without_info() {
     let url = format!("redis://cronlock:PASSWORD@127.0.0.1:{}/1", redis.port);
     block_on(async {
         for has_info in [true, false] {
-            let (store, bell) = (&mut *open(&url, "n"), Bell::default());
+            let (store, notifier) = (&mut *open(&url, "n"), Notifier::default());
             let lease = hold(store, "k").await;
             assert_renews(store, "k", lease).await;
-            assert!(store.watch("k", lease.id, bell.clone()));
-            bell.notified().await;
+            assert!(store.watch("k", lease.id, notifier.clone()));
+            notifier.notified().await;
             wake(store, "k", lease).await;
-            bell.notified().await;
+            notifier.notified().await;
             let (_, found) = store.scan().await.unwrap().remove(0);
             assert_eq!(found.uptime.is_some(), has_info);
             assert!(store.erase("k", found.version).await.unwrap());

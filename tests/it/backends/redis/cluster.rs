@@ -1,6 +1,6 @@
 //! Cluster: redirects, slots that move, and failovers.
 
-use cronlock::store::{Bell, Renewal, Store, Version};
+use cronlock::store::{Notifier, Renewal, Store, Version};
 
 use super::{assert_renews, assert_unreachable, hold, state, wake};
 use crate::servers::redis::{Cluster, Redis};
@@ -45,10 +45,10 @@ fn a_lease_is_kept_at_each_step_of_a_slot_move() {
         node.run::<()>(&["CLUSTER", "SETSLOT", &slot, how, &other.run::<String>(&["CLUSTER", "MYID"])]);
     };
     block_on(async {
-        let (store, bell) = (&mut *open(&cluster.url(), "n"), Bell::default());
+        let (store, notifier) = (&mut *open(&cluster.url(), "n"), Notifier::default());
         let lease = hold(store, "k").await;
-        store.watch("k", lease.id, bell.clone());
-        bell.notified().await;
+        store.watch("k", lease.id, notifier.clone());
+        notifier.notified().await;
         wait_until("the listener", || from.info("blocked_clients") == "1");
         let works = async |store: &mut dyn Store| {
             assert_eq!(store.renew("k", lease).await, Ok(Renewal::Kept(lease.ttl)));
@@ -64,7 +64,7 @@ fn a_lease_is_kept_at_each_step_of_a_slot_move() {
         set_slot(from, "NODE", to);
         wait_until("the listener to follow", || to.info("blocked_clients") == "1");
         works(store).await;
-        bell.notified().await;
+        notifier.notified().await;
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cronlock::store::{Bell, Change, Commit, Fault, LeaseChange, Renewal, Store, Version};
+use cronlock::store::{Change, Commit, Fault, LeaseChange, Notifier, Renewal, Store, Version};
 
 use super::{assert_renews, assert_unreachable, hold, new_lease, starting, state, wake};
 use crate::servers::redis::Redis;
@@ -50,13 +50,13 @@ fn a_scan_is_two_round_trips_and_skips_stale_members() {
 fn a_restart_rings_and_shows_in_the_uptime() {
     let mut redis = Redis::start(&[]);
     block_on(async {
-        let (store, bell) = (&mut *open(&redis.url(), "n"), Bell::default());
+        let (store, notifier) = (&mut *open(&redis.url(), "n"), Notifier::default());
         let lease = hold(store, "k").await;
-        store.watch("k", lease.id, bell.clone());
-        bell.notified().await;
+        store.watch("k", lease.id, notifier.clone());
+        notifier.notified().await;
         let restarted = Instant::now();
         redis.restart_empty();
-        bell.notified().await;
+        notifier.notified().await;
         loop {
             let found = read(store, "k", &[]).await;
             assert_eq!(found.version, Version::ABSENT);
@@ -76,15 +76,15 @@ fn bells_and_leases_do_not_pile_up() {
     let redis = Redis::start(&[]);
     block_on(async {
         let (store, lease) = (&mut *open(&redis.url(), "n"), new_lease());
-        let bell = format!("cronlock:n:{{key:k}}:bell:{}", lease.id);
+        let notifier = format!("cronlock:n:{{key:k}}:notifier:{}", lease.id);
         wake(store, "k", lease).await;
-        assert!(!redis.run::<bool>(&["EXISTS", &bell]));
+        assert!(!redis.run::<bool>(&["EXISTS", &notifier]));
         write(store, "k", starting(lease)).await;
         let ending = Change { lease: Some(LeaseChange::End(lease.id)), wake: vec![lease.id], ..state("{}") };
         write(store, "k", ending.clone()).await;
         write(store, "k", ending).await;
-        assert_eq!(redis.run::<usize>(&["LLEN", &bell]), 1);
-        assert!(redis.run::<i64>(&["PTTL", &bell]) > 0);
+        assert_eq!(redis.run::<usize>(&["LLEN", &notifier]), 1);
+        assert!(redis.run::<i64>(&["PTTL", &notifier]) > 0);
 
         write(store, "k", starting(cronlock::store::Lease { ttl: Duration::from_millis(1), ..lease })).await;
         while !read(store, "k", &[]).await.leases.is_empty() {}

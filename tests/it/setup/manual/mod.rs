@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
-use cronlock::cli::run::options::Options;
+use cronlock::config::options::Options;
 
 use crate::support::cli::Site;
 

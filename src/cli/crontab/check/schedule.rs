@@ -1,0 +1,77 @@
+//! Whether a call's `--schedule` agrees with the times of its line.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::config::options::Options;
+use crate::crontab::Job;
+use crate::schedule::{Schedule, host_zone, parse_zone};
+
+/// The firings after these many instants are compared. They spread over a year, and over all
+/// hours and weekdays.
+const PROBES: u32 = 100;
+const PROBE_STEP: Duration = Duration::from_mins(5279);
+/// A line that calls this soon after a firing, and again before the next, is there to catch up.
+const CATCH_UP: Duration = Duration::from_hours(1);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Remembers the comparisons that it has made.
+#[derive(Default)]
+pub struct Schedules(HashMap<String, Option<Timestamp>>);
+
+impl Schedules {
+    pub fn fault(&mut self, job: &Job, options: &Options) -> Option<String> {
+        let (claim, sharing) = (&options.claim, &options.sharing);
+        let Some(schedule) = &claim.schedule else {
+            let claims_minute =
+                claim.id.is_none() && !claim.lock_only && !sharing.shared && sharing.slots.is_none();
+            return (claims_minute && job.needs_schedule()).then(|| {
+                let cause =
+                    "the minute of its launch does not name its firing, so it can run on several hosts";
+                format!("{cause}; add --schedule '{}'", job.times.expression())
+            });
+        };
+        let (times, line_zone) = (job.times.expression(), job.zone().map(String::from_utf8_lossy));
+        let zone_name = claim.tz.as_ref().map(|zone| zone.iana_name().unwrap_or_default());
+        if times == schedule.to_string() && line_zone.as_deref() == zone_name {
+            return None;
+        }
+        let compare = || {
+            let line_zone = line_zone.as_deref().map_or_else(host_zone, parse_zone)?;
+            first_miss(schedule, &claim.tz.clone().map_or_else(host_zone, Ok)?, &times.parse()?, &line_zone)
+        };
+        let question = format!("{times}\n{line_zone:?}\n{schedule}\n{zone_name:?}");
+        // Times that `--schedule` cannot express, such as @reboot, give nothing to compare.
+        let missed = (*self.0.entry(question).or_insert_with(|| compare().unwrap_or_default()))?;
+        let zone = line_zone.map_or(" and no --tz".into(), |zone| format!(" --tz {zone}"));
+        Some(format!(
+            "--schedule '{schedule}' fires at {missed}, and its line does not; write --schedule '{times}'{zone}"
+        ))
+    }
+}
+
+fn first_miss(
+    schedule: &Schedule,
+    zone: &TimeZone,
+    line: &Schedule,
+    line_zone: &TimeZone,
+) -> Result<Option<Timestamp>> {
+    let now = Timestamp::now();
+    for probe in 0..PROBES {
+        let firing = schedule.after(now.checked_add(PROBE_STEP * probe)?, zone)?;
+        // A line without seconds can serve any second of its minute, with a sleep or a loop.
+        let second = if line.has_seconds() { 0 } else { firing.as_second().rem_euclid(60) };
+        let call =
+            line.after(Timestamp::from_second(firing.as_second() - second)?.checked_sub(SECOND)?, line_zone)?;
+        let catches_up = call < firing.checked_add(CATCH_UP)?
+            && line.after(call, line_zone)? < schedule.after(firing, zone)?;
+        if call > firing && !catches_up {
+            return Ok(Some(firing));
+        }
+    }
+    Ok(None)
+}

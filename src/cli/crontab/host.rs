@@ -1,0 +1,77 @@
+//! What this host's cron will find: users, programs and variables.
+
+use std::collections::HashSet;
+use std::ffi::{CString, OsStr};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{Gid, User, geteuid, getgrouplist};
+
+use crate::config::file as config;
+use crate::crontab::Cron;
+
+pub const CRON_PATH: &[u8] = b"/usr/bin:/bin";
+
+pub fn cron() -> Cron {
+    let marks = [("/etc/debian_version", Cron::Debian), ("/etc/alpine-release", Cron::Busybox)];
+    marks.into_iter().find(|(path, _)| Path::new(path).exists()).map_or(Cron::Cronie, |(_, cron)| cron)
+}
+
+pub fn own_name() -> String {
+    User::from_uid(geteuid()).ok().flatten().map_or_else(|| geteuid().to_string(), |user| user.name)
+}
+
+/// The local users' names, other than those that are programs too.
+pub fn accounts() -> HashSet<Vec<u8>> {
+    let users = fs::read("/etc/passwd").unwrap_or_default();
+    let names = users.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b':').next());
+    names.filter(|name| !name.is_empty() && !is_program(name, CRON_PATH)).map(Vec::from).collect()
+}
+
+pub fn is_program(name: &[u8], search_path: &[u8]) -> bool {
+    let mut folders =
+        search_path.split(|byte| *byte == b':').map(|folder| Path::new(OsStr::from_bytes(folder)));
+    folders.any(|folder| folder.join(OsStr::from_bytes(name)).is_file())
+}
+
+/// The variables that a job has before its crontab sets any, as lines of `NAME=value`.
+pub fn inherited_variables(cron: Cron) -> Vec<u8> {
+    match cron {
+        // PAM reads this for them.
+        Cron::Debian | Cron::Cronie => fs::read("/etc/environment").unwrap_or_default(),
+        Cron::Busybox => Vec::new(),
+        // It passes on its own, which in a container are ours.
+        Cron::Supercronic => std::env::vars_os()
+            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\n"].concat())
+            .collect(),
+    }
+}
+
+pub struct Account {
+    pub home: PathBuf,
+    uid: u32,
+    groups: Vec<Gid>,
+}
+
+impl Account {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let user = User::from_name(str::from_utf8(name).ok()?).ok()??;
+        let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
+        let home = config::home().filter(|_| user.uid == geteuid()).unwrap_or(user.dir);
+        Some(Self { home, uid: user.uid.as_raw(), groups })
+    }
+
+    /// By owners and modes. Access control lists are not read.
+    pub fn may_read(&self, path: &Path) -> bool {
+        let allows = |path: &Path, bit: u32| {
+            fs::metadata(path).ok().is_none_or(|file| {
+                let is_member = self.groups.contains(&Gid::from_raw(file.gid()));
+                let shift = if file.uid() == self.uid { 6 } else { 3 * u32::from(is_member) };
+                file.mode() >> shift & bit != 0
+            })
+        };
+        self.uid == 0 || (allows(path, 0o4) && path.ancestors().skip(1).all(|folder| allows(folder, 0o1)))
+    }
+}

@@ -1,0 +1,199 @@
+//! `cronlock init`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, slice};
+
+use clap::{ArgMatches, Args};
+use nix::unistd::{Group, geteuid};
+use toml::{Table, Value};
+
+use crate::backend::Backend;
+use crate::cli::command::{Subcommand, block_on, parse, unused_key};
+use crate::config::file::{SYSTEM_PATH, user_path};
+use crate::config::layer::{CONFIG_VARIABLE, Source};
+use crate::config::options::BackendOptions;
+use crate::config::values::{parse_namespace, parse_positive_span};
+use crate::exit::{Exit, OrExit, Result, Status};
+use crate::files::{Access, create_folder, folder_of, stage};
+use crate::log::Log;
+use crate::store::retry::retry_until;
+use crate::text::printable;
+
+pub const SUBCOMMAND: Subcommand = Subcommand {
+    name: "init",
+    about: "Test a backend, and write the config file that names it",
+    arguments: InitArgs::augment_args,
+    main,
+};
+
+/// The trial takes no lease, but a ZooKeeper session needs a timeout.
+const TRIAL_TTL: Duration = Duration::from_secs(20);
+
+#[derive(Args, Debug)]
+#[command(after_help = "Example:  cronlock init redis://locks.internal")]
+struct InitArgs {
+    /// The backend, or three or more for a quorum
+    #[arg(value_name = "URL", required = true)]
+    urls: Vec<String>,
+
+    /// Replace a config file that exists, and keep it as FILE.old
+    #[arg(long)]
+    force: bool,
+
+    /// Write this file
+    ///
+    /// Otherwise it is the one in CRONLOCK_CONFIG, else /etc/cronlock/config.toml for root and
+    /// ~/.config/cronlock/config.toml for others.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Let this group read the file, and no other user
+    #[arg(long, value_name = "NAME", value_parser = parse_group)]
+    group: Option<u32>,
+
+    /// Keep these keys apart from others in the same store, such as staging's
+    #[arg(long, value_name = "NAME", value_parser = parse_namespace)]
+    namespace: Option<String>,
+
+    /// Have the password read from the first line of this file
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// Give up on a backend that has not answered for this long
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_positive_span)]
+    connect_timeout: Duration,
+}
+
+fn parse_group(name: &str) -> std::result::Result<u32, &'static str> {
+    Ok(Group::from_name(name).ok().flatten().ok_or("there is no such group; create it first")?.gid.as_raw())
+}
+
+fn main(matches: &ArgMatches) -> Result<Status> {
+    let mut args = parse::<InitArgs>(matches)?;
+    args.password_file = args.password_file.map(path::absolute).transpose().or_exit(Exit::Usage)?;
+    let path = args.path()?;
+    if !args.force && fs::symlink_metadata(&path).is_ok() {
+        return Err(Exit::Config.because(format!("{} exists; edit it, or give --force", path.display())));
+    }
+    let (name, text) = (args.backend(&args.urls)?.name(), args.text()?);
+    // Each by itself, as a quorum would hide a member with a mistyped URL.
+    for url in &args.urls {
+        block_on(try_out(&args.backend(slice::from_ref(url))?))?;
+    }
+
+    let access = args.access(&path);
+    write(&path, &text, access, args.force)
+        .map_err(|error| Exit::Config.because(format!("cannot write {}: {error}", path.display())))?;
+    let done = format!("{name} works; wrote {} with mode {:o}", path.display(), access.mode);
+    let _ = writeln!(io::stdout(), "{}", printable(&done));
+    if path != Path::new(SYSTEM_PATH) && Some(&path) != user_path().as_ref() {
+        warn(&format!(
+            "cron's jobs will read it only if the crontab sets {CONFIG_VARIABLE}={}",
+            path.display()
+        ));
+    } else if path == Path::new(SYSTEM_PATH) && access.mode == Access::PRIVATE.mode {
+        warn(
+            "it holds a password, so only root can read it, and other users' runs will exit 78; \
+             if they have jobs, put them in a group and repeat this with --force --group NAME",
+        );
+    }
+    Ok(Exit::Success.into())
+}
+
+fn warn(message: &str) {
+    Log::default().notice("warning", message);
+}
+
+impl InitArgs {
+    fn path(&self) -> Result<PathBuf> {
+        let from_variable =
+            || env::var_os(CONFIG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let usual = || if geteuid().is_root() { Some(SYSTEM_PATH.into()) } else { user_path() };
+        let path = self.config.clone().or_else(from_variable).or_else(usual);
+        path::absolute(path.ok_or("this user has no home folder; give --config FILE").or_exit(Exit::Config)?)
+            .or_exit(Exit::Usage)
+    }
+
+    fn backend(&self, urls: &[String]) -> Result<Backend> {
+        let options = BackendOptions {
+            backend: urls.into(),
+            fallback: Vec::new(),
+            namespace: self.namespace.clone().unwrap_or_else(|| "default".into()),
+            password_file: self.password_file.clone(),
+            connect_timeout: self.connect_timeout,
+            node: None,
+        };
+        Backend::new(&options, &BTreeMap::from([("backend".into(), Source::Flag)]), TRIAL_TTL)
+    }
+
+    fn text(&self) -> Result<String> {
+        let mut table = Table::new();
+        let backend =
+            if let [url] = &self.urls[..] { Value::from(url.clone()) } else { self.urls.clone().into() };
+        table.insert("backend".into(), backend);
+        table.extend(self.namespace.clone().map(|name| ("namespace".into(), name.into())));
+        if let Some(path) = &self.password_file {
+            table.insert("password-file".into(), Value::try_from(path).or_exit(Exit::Usage)?);
+        }
+        Ok(format!("# Every host needs the same backend and namespace. See cronlock.toml(5).\n{table}"))
+    }
+
+    fn access(&self, path: &Path) -> Access {
+        // The users who could read the old file through its group must not be shut out.
+        let old_group =
+            fs::metadata(path).ok().filter(|old| old.mode() & 0o044 == 0o040).map(|old| old.gid());
+        match self.group.or(old_group) {
+            Some(group) => Access { mode: 0o640, owner: None, group: Some(group) },
+            None if geteuid().is_root() && !self.urls.iter().any(|url| may_hold_password(url)) => {
+                Access { mode: 0o644, ..Access::PRIVATE }
+            }
+            None => Access::PRIVATE,
+        }
+    }
+}
+
+fn may_hold_password(url: &str) -> bool {
+    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
+    let rest = percent_encoding::percent_decode_str(rest).decode_utf8_lossy();
+    rest.contains("password=") || rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+}
+
+/// Writes a key and removes it, since a login that can only read would pass a mere look.
+async fn try_out(backend: &Backend) -> Result<()> {
+    let mut link = backend.link(&unused_key()?);
+    let trial = async {
+        link.pause(&backend.node, None, Some("a trial by cronlock init")).await?;
+        link.resume().await?;
+        link.forget().await?;
+        // Advice is no reason to fail.
+        Ok(retry_until(backend.timing.give_up_after, async || link.store.inspect().await)
+            .await
+            .unwrap_or_default())
+    };
+    let findings = trial.await;
+    link.close().await;
+    for finding in findings.map_err(|fault| backend.error(&fault))? {
+        warn(&format!("{}: {}; {}", backend.name(), finding.problem, finding.remedy));
+    }
+    Ok(())
+}
+
+fn write(path: &Path, text: &str, access: Access, may_replace: bool) -> io::Result<()> {
+    create_folder(folder_of(path), 0o755)?;
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    if !may_replace {
+        return Ok(stage(&path, text.as_bytes(), access)?.persist_noclobber(&path).map(drop)?);
+    }
+    match fs::metadata(&path) {
+        Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
+        Ok(_) => drop(
+            stage(&path, &fs::read(&path)?, Access::PRIVATE)?.persist(path.with_added_extension("old"))?,
+        ),
+        Err(_) => {}
+    }
+    Ok(stage(&path, text.as_bytes(), access)?.persist(&path).map(drop)?)
+}

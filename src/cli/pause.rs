@@ -1,0 +1,63 @@
+//! `cronlock pause`.
+
+use std::time::Duration;
+
+use clap::{ArgMatches, Args};
+
+use crate::cli::command::{Subcommand, ask, parse};
+use crate::cli::output::{Form, line};
+use crate::config::options::BackendArgs;
+use crate::config::values::parse_positive_span;
+use crate::exit::{Exit, Result, Status};
+use crate::lock::Key;
+use crate::text::span;
+
+pub const SUBCOMMAND: Subcommand = Subcommand {
+    name: "pause",
+    about: "Make every host skip a job",
+    arguments: Arguments::augment_args,
+    main,
+};
+
+/// The reason is in the key's state, which every run reads.
+const LONGEST_REASON: usize = 1000;
+
+#[derive(Args)]
+struct Arguments {
+    /// The job's key. It need not have run yet
+    key: Key,
+
+    /// Lift the pause after this long [default: only by `cronlock resume`]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_positive_span)]
+    length: Option<Duration>,
+
+    /// Why, for whoever finds the job paused
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    form: Form,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+fn main(matches: &ArgMatches) -> Result<Status> {
+    let Arguments { key, length, reason, form, .. } = parse(matches)?;
+    if reason.as_ref().is_some_and(|reason| reason.len() > LONGEST_REASON) {
+        return Err(Exit::Usage.because(format!("--reason is over {LONGEST_REASON} bytes; shorten it")));
+    }
+    let summary = ask(matches, Some(&key), async |link, backend| {
+        link.pause(&backend.node, length, reason.as_deref()).await?;
+        link.summary().await
+    })?;
+    form.show(&[&summary], || {
+        let until = length.map_or("until `cronlock resume`".into(), |length| format!("for {}", span(length)));
+        let aside = match summary.holder() {
+            Some(node) => format!("; the run on {node} goes on, unless you `cronlock stop` it"),
+            None if summary.last.is_none() => "; no job has run with this key yet".into(),
+            None => String::new(),
+        };
+        line(format!("{key}: paused {until}{aside}"))
+    })
+}

@@ -1,0 +1,76 @@
+//! `cronlock run`.
+
+use std::io::Write;
+
+use clap::{ArgMatches, Args};
+
+use super::command::{Subcommand, block_on, parse};
+use crate::config::options::{LogFormat, Options, RunArgs};
+use crate::config::settings::Settings;
+use crate::exit::{Exit, Result, Status};
+use crate::firing::Caller;
+use crate::lock::{Key, Lock, Preview};
+use crate::log::{Level, Log};
+use crate::run::{Plan, explain, run_here};
+use crate::text::printable;
+
+pub const SUBCOMMAND: Subcommand = Subcommand {
+    name: "run",
+    about: "Run a command on one host only, and never twice at once",
+    arguments: RunArgs::augment_args,
+    main,
+};
+
+fn main(matches: &ArgMatches) -> Result<Status> {
+    let (args, caller) = (parse::<RunArgs>(matches)?, Caller::detect());
+    let (task, key) = args.task_and_key()?;
+    let settings = Settings::<Options>::resolve(matches, Some(&key))?;
+    let log = log_for(&settings.options, &key, caller);
+    let result = Plan::new(key, task, &settings, caller).and_then(|plan| {
+        block_on(async { if args.dry_run { dry_run(&plan).await } else { run_here(&plan, &log).await } })
+    });
+    Ok(result.unwrap_or_else(|error| log.fail(error)))
+}
+
+fn log_for(options: &Options, key: &Key, caller: Caller) -> Log {
+    let reporting = &options.reporting;
+    let level = match reporting.log_format {
+        _ if reporting.quiet => Level::Error,
+        LogFormat::Text if !reporting.verbose => Level::Notice,
+        LogFormat::Text | LogFormat::Json => Level::Info,
+    };
+    Log {
+        as_json: reporting.log_format == LogFormat::Json,
+        level,
+        to_syslog: caller.is_cron(),
+        key: Some(key.to_string()),
+        ..Log::default()
+    }
+}
+
+async fn dry_run(plan: &Plan) -> Result<Status> {
+    let Plan { key, task, backend, .. } = plan;
+    let show = |label: &str, text: &str| drop(writeln!(std::io::stdout(), "{label:<9}{}", printable(text)));
+    show("key", key.as_str());
+    show("command", &task.find()?.path.to_string_lossy());
+    show(
+        "backend",
+        &if backend.is_unchosen {
+            "local, as none is named: it locks this host only".into()
+        } else {
+            backend.name()
+        },
+    );
+    explain::request(&plan.request).iter().for_each(|(label, text)| show(label, text));
+
+    let mut link = backend.link(key);
+    let preview = Lock::new(plan.request.clone()).preview(&mut link).await;
+    link.close().await;
+    let verdict = match preview.map_err(|failure| explain::failure(backend, &plan.request, failure))? {
+        Preview::Run => "it would run".into(),
+        Preview::Wait(skip) => format!("it would wait: {}", explain::skip(&skip)),
+        Preview::Skip(skip) => format!("it would skip: {}", explain::skip(&skip)),
+    };
+    show("now", &verdict);
+    Ok(Exit::Success.into())
+}

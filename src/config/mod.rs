@@ -1,0 +1,9 @@
+//! Flags, variables and files, resolved once into typed values.
+
+pub mod backend;
+pub mod file;
+pub mod layer;
+pub mod options;
+pub mod plan;
+pub mod settings;
+pub mod values;

@@ -1,0 +1,232 @@
+//! Finding runs, in one key or in all of them.
+
+use std::cmp::Reverse;
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::view::{View, survey};
+use crate::clock::between;
+use crate::lock::{
+    ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, RunOutput, State, output_entry, run_entry,
+};
+use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result};
+use crate::text::parse_span;
+
+/// A run as it is shown. Scripts depend on its JSON, which unlike the stored form has every field.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub key: Key,
+    pub run: Run,
+    /// The store's clock when it was read.
+    pub now: Timestamp,
+}
+
+impl Record {
+    /// Its duration, or its age while it runs. Nobody knows how long a dead run took.
+    pub fn elapsed(&self) -> Option<Duration> {
+        let age = (self.run.outcome == Outcome::Running).then(|| between(self.run.started, self.now));
+        self.run.duration().or(age)
+    }
+
+    /// The time since it ended, or failing that since it started.
+    pub fn ago(&self) -> Duration {
+        between(self.run.ended().unwrap_or(self.run.started), self.now)
+    }
+
+    /// The firing or id, as `cronlock forget` takes it.
+    pub fn claim_id(&self) -> Option<String> {
+        self.run.claim_id.as_ref().map(|claim_id| match claim_id {
+            ClaimId::Firing(time) => time.to_string(),
+            ClaimId::Id(text) => text.clone(),
+        })
+    }
+
+    /// Enough of the run id to name the run within its key.
+    pub fn short_id(&self) -> String {
+        format!("{:08x}", self.run.run_id.as_fields().0)
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let run = &self.run;
+        let tick = run.claim_id.as_ref().and_then(ClaimId::firing);
+        let mut object = serializer.serialize_struct("Record", 16)?;
+        object.serialize_field("key", &self.key)?;
+        object.serialize_field("run_id", &run.run_id)?;
+        object.serialize_field("node", &run.node)?;
+        object.serialize_field("program", &run.program)?;
+        object.serialize_field("token", &run.token)?;
+        object.serialize_field("outcome", &run.outcome)?;
+        object.serialize_field("exit_code", &run.exit_code)?;
+        object.serialize_field("tick", &tick)?;
+        object.serialize_field("id", &self.claim_id().filter(|_| tick.is_none()))?;
+        object.serialize_field("shard", &run.shard)?;
+        object.serialize_field("attempt", &run.attempt)?;
+        object.serialize_field("started", &run.started)?;
+        object.serialize_field("waited_ms", &run.waited_ms)?;
+        object.serialize_field("duration_ms", &run.duration_ms)?;
+        object.serialize_field("captured", &run.captured)?;
+        object.serialize_field("degraded", &run.degraded)?;
+        object.end()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Since {
+    /// By the store's clock.
+    Ago(Duration),
+    Time(Timestamp),
+}
+
+impl FromStr for Since {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).map(Self::Time);
+        time.or_else(|_| parse_span(text).map(Self::Ago))
+            .map_err(|_| "write a duration such as 12h, a date such as 2027-01-31, or a time such as 2027-01-31T02:00:00Z")
+    }
+}
+
+/// Which runs are wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Search {
+    pub most: usize,
+    pub only_failures: bool,
+    pub since: Option<Since>,
+}
+
+impl Search {
+    pub fn latest(most: usize) -> Self {
+        Self { most, only_failures: false, since: None }
+    }
+
+    fn earliest(&self, now: Timestamp) -> Timestamp {
+        match self.since {
+            Some(Since::Ago(span)) => now.checked_sub(span).unwrap_or(Timestamp::MIN),
+            Some(Since::Time(time)) => time,
+            None => Timestamp::MIN,
+        }
+    }
+}
+
+impl Link {
+    /// Up to `most` of the runs that are `wanted`, those still running included, latest start first.
+    pub async fn history(&mut self, most: usize, wanted: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
+        let state = self.look(&[]).await?.state;
+        self.history_of(&state, most, wanted).await
+    }
+
+    /// The same, for a state that has just been read.
+    pub async fn history_of(
+        &mut self,
+        state: &State,
+        most: usize,
+        wanted: impl Fn(&Run) -> bool,
+    ) -> Result<Vec<Run>> {
+        let running: Vec<_> = state.running().map(|holder| holder.run.clone()).collect();
+        let is_running = |number: &u64| running.iter().any(|run| run.number == *number);
+        let mut numbers = state
+            .tally
+            .numbers
+            .clone()
+            .rev()
+            .take(MAX_KEPT_RUNS as usize)
+            .filter(|number| !is_running(number));
+        let mut runs = Vec::new();
+        while runs.len() < most {
+            let names: Vec<_> = numbers.by_ref().take(MAX_ENTRIES_PER_CALL).map(run_entry).collect();
+            if names.is_empty() {
+                break;
+            }
+            let txn = self.look(&names).await?;
+            for name in &names {
+                runs.extend(txn.entry(name)?.filter(&wanted));
+            }
+        }
+        runs.extend(running.into_iter().filter(&wanted));
+        runs.sort_by_key(|run| std::cmp::Reverse((run.started, run.number)));
+        runs.truncate(most);
+        Ok(runs)
+    }
+
+    /// What `--capture` kept of a run's output.
+    pub async fn output(&mut self, run: &Run) -> Result<Option<String>> {
+        let name = output_entry(run.number);
+        let output = self.look(std::slice::from_ref(&name)).await?.entry::<RunOutput>(&name)?;
+        Ok(output.filter(|output| output.run_id == run.run_id).map(|output| output.text))
+    }
+
+    /// The runs of this key, latest start first, for a view that has just been read.
+    pub async fn search(&mut self, view: &View, search: &Search) -> Result<Vec<Record>> {
+        if search.only_failures && !view.state.tally.totals.keys().any(|outcome| outcome.is_failure()) {
+            return Ok(Vec::new());
+        }
+        let earliest = search.earliest(view.now);
+        let wanted =
+            |run: &Run| run.started >= earliest && (!search.only_failures || run.outcome.is_failure());
+        let runs = self.history_of(&view.state, search.most, wanted).await?;
+        Ok(runs.into_iter().map(|run| Record { key: self.key.clone(), run, now: view.now }).collect())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// Latest start first.
+    pub records: Vec<Record>,
+    pub unreadable: Vec<(Key, Fault)>,
+}
+
+/// The runs of every key. It points the link at each key that it has to read.
+pub async fn search_all(link: &mut Link, search: &Search) -> Result<Listing> {
+    let (mut listing, mut views) = (Listing::default(), Vec::new());
+    for (key, view) in survey(&mut *link.store, link.timing.give_up_after).await? {
+        match view {
+            Ok(view) => views.push((key, view)),
+            Err(fault) => listing.unreadable.push((key, fault)),
+        }
+    }
+    views.sort_by_cached_key(|(_, view)| Reverse(view.latest_start()));
+
+    for (key, view) in views {
+        let last_wanted = listing.records.get(search.most.saturating_sub(1)).map(|record| record.run.started);
+        let latest = view.latest_start();
+        if last_wanted.is_some_and(|last| latest <= last) || latest < search.earliest(view.now) {
+            break;
+        }
+        link.key = key;
+        match link.search(&view, search).await {
+            Ok(records) => listing.records.extend(records),
+            Err(fault @ Fault::Refused(_)) => listing.unreadable.push((link.key.clone(), fault)),
+            Err(fault) => return Err(fault),
+        }
+        if listing.records.len() >= search.most {
+            listing.keep_latest(search.most);
+        }
+    }
+    listing.keep_latest(search.most);
+    Ok(listing)
+}
+
+impl View {
+    /// No run of the key started later. A token is at least its run's start in microseconds, but a
+    /// retry gets no new token, and a missed firing none at all.
+    fn latest_start(&self) -> Timestamp {
+        let State { token, holders, tally, .. } = &self.state;
+        let admitted = Timestamp::from_microsecond(token.cast_signed()).unwrap_or(self.now);
+        let missed = tally.recent.contains(&Outcome::Missed).then_some(self.now);
+        let retries = holders.iter().map(|holder| &holder.run).chain(&tally.last).map(|run| run.started);
+        retries.chain(missed).fold(admitted, Timestamp::max)
+    }
+}
+
+impl Listing {
+    fn keep_latest(&mut self, most: usize) {
+        self.records.sort_by_key(|record| Reverse(record.run.started));
+        self.records.truncate(most);
+    }
+}

@@ -1,0 +1,65 @@
+//! How a job is to be run, what it can be told meanwhile, and how it ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::exit::Status;
+use crate::timing::Deadline;
+
+/// Changes to our own environment. `None` removes the variable.
+pub type Variables = Vec<(&'static str, Option<String>)>;
+
+pub struct Spec {
+    pub variables: Variables,
+    pub streams: Streams,
+    /// Nothing is to follow this job, so cronlock need not see a Ctrl-C itself.
+    pub is_last: bool,
+    /// `None` lets the job outlive its lease.
+    pub deadline: Option<Deadline>,
+    pub timeout: Option<Duration>,
+    /// From TERM to KILL.
+    pub kill_after: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    Inherited,
+    Captured,
+    /// No input, and all output on standard error.
+    Aside,
+}
+
+/// From cronlock to a guard.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Forward(i32),
+    Extend(Deadline),
+    /// TERM to the whole tree now, and KILL after this long.
+    End(Cause, Duration),
+}
+
+/// Why cronlock ended a job. A later one outranks an earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Cause {
+    TimedOut,
+    Stopped,
+    Lost,
+    GuardDied,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// It is missing only where there is a `cause`.
+    pub status: Option<Status>,
+    pub cause: Option<Cause>,
+}
+
+impl Ending {
+    /// The lease was too far gone to start the command on.
+    pub const TOO_LATE: Self = Self { status: None, cause: Some(Cause::Lost) };
+}
+
+pub(super) fn is_request_to_stop(signal: i32) -> bool {
+    matches!(signal, libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT)
+}

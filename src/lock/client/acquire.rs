@@ -1,0 +1,70 @@
+//! The way in to the rules for a run.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::contender::{Contender, End};
+use super::held::Held;
+use super::link::Link;
+use super::lock::{Failure, Lock};
+use crate::lock::model::{Run, Wait};
+use crate::lock::rules::admission::{Candidate, Skip, Verdict};
+use crate::store::retry::retry_until;
+
+pub enum Acquired<'a> {
+    Held(Box<Held<'a>>),
+    /// This ancestor holds the key.
+    Nested(Box<Run>),
+    Skipped(Skip),
+}
+
+/// What an acquire would do now.
+pub enum Preview {
+    Run,
+    Wait(Skip),
+    Skip(Skip),
+}
+
+impl Lock {
+    /// An acquire that fails or is cancelled is rolled back, claim included.
+    pub async fn acquire<'a>(
+        &'a self,
+        link: &'a mut Link,
+        run_id: Uuid,
+        cancel: impl Future<Output = ()>,
+    ) -> std::result::Result<Acquired<'a>, Failure> {
+        Ok(match Contender::new(self, link, run_id).contend(cancel).await? {
+            End::Admitted(txn, deadline, watching) => {
+                let held = Held::new(link, &self.request, run_id, *txn, deadline, watching)
+                    .map_err(Failure::Store)?;
+                self.unvisited.borrow_mut().remove(&held.run().shard.unwrap_or(0));
+                Acquired::Held(Box::new(held))
+            }
+            // The ancestor's one shard is all that there is to run.
+            End::Nested(_) if self.unvisited.take().is_empty() => Acquired::Skipped(Skip::NoShardLeft),
+            End::Nested(run) => Acquired::Nested(run),
+            End::Skipped(skip) => Acquired::Skipped(skip),
+        })
+    }
+
+    /// Changes nothing.
+    pub async fn preview(&self, link: &mut Link) -> std::result::Result<Preview, Failure> {
+        let candidate = Candidate::new(&self.request, Uuid::nil());
+        if self.time_to_begin((link.clock)()) == Some(Duration::ZERO) {
+            return Ok(Preview::Skip(Skip::TooLate));
+        }
+        let limit = link.timing.give_up_after;
+        let look = async || {
+            let mut txn = link.read(&self.request.entries()).await?;
+            candidate.judge(&mut txn, &self.unvisited.borrow())
+        };
+        Ok(match retry_until(limit, look).await.map_err(Failure::Store)? {
+            Verdict::Admit(_) | Verdict::AlreadyAdmitted | Verdict::Nested(_) => Preview::Run,
+            Verdict::Busy(skip) if self.request.wait == Wait::No => Preview::Skip(skip),
+            Verdict::Busy(skip) | Verdict::StandBy(skip) => Preview::Wait(skip),
+            Verdict::Skip(skip) => Preview::Skip(skip),
+            Verdict::Refuse(refusal) => return Err(Failure::Refused(refusal)),
+        })
+    }
+}

@@ -1,0 +1,297 @@
+//! Getting the key: look, decide, commit, and wait where that was asked for.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::link::Link;
+use super::lock::{Failure, Lock};
+use crate::clock::{Moment, between};
+use crate::lock::model::{ClaimId, Run, Wait, page_entry};
+use crate::lock::rules::admission::{Candidate, Skip, Verdict};
+use crate::lock::rules::{Edit, Txn, routing, sweep};
+use crate::store::retry::{Backoff, contended, retry_until};
+use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result, Version};
+use crate::timing::{Deadline, LeaseTiming};
+
+/// A store that has just restarted may have forgotten a holder, who needs this long to come back.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+
+pub enum End {
+    /// With the notifier, if the store is being watched already.
+    Admitted(Box<Txn>, Deadline, Option<Notifier>),
+    Nested(Box<Run>),
+    Skipped(Skip),
+}
+
+enum Step {
+    End(End),
+    Fail(Failure),
+    /// Someone else committed first.
+    Again,
+    Sleep(Duration),
+    /// Until there is news, but no longer than this.
+    Rest(Duration),
+}
+
+struct Subscription {
+    notifier: Notifier,
+    notifies: bool,
+}
+
+pub struct Contender<'a> {
+    candidate: Candidate<'a>,
+    lock: &'a Lock,
+    link: &'a mut Link,
+    began: Moment,
+    wait: Wait,
+    /// The key names us, or a commit that does may still be on its way.
+    may_be_listed: bool,
+    /// Once the key has left this version, no commit of ours can land any more.
+    last_sent_on: Option<Version>,
+    /// While we are in the queue: when our lease was last renewed, and for how long.
+    queued: Option<(Moment, Duration)>,
+    watch: Option<Subscription>,
+    /// Our place in the queue, and when it last changed.
+    progress: Option<(Option<usize>, Moment)>,
+    /// The key's token when our head start began.
+    head_start_after: Option<u64>,
+    has_swept: bool,
+}
+
+impl<'a> Contender<'a> {
+    pub fn new(lock: &'a Lock, link: &'a mut Link, run_id: Uuid) -> Self {
+        Self {
+            candidate: Candidate::new(&lock.request, run_id),
+            lock,
+            began: (link.clock)(),
+            link,
+            wait: lock.request.wait,
+            may_be_listed: false,
+            last_sent_on: None,
+            queued: None,
+            watch: None,
+            progress: None,
+            head_start_after: None,
+            has_swept: false,
+        }
+    }
+
+    pub async fn contend(mut self, cancel: impl Future<Output = ()>) -> std::result::Result<End, Failure> {
+        let end = tokio::select! {
+            biased;
+            () = cancel => Err(Failure::Cancelled),
+            end = self.run() => end,
+        };
+        if !matches!(end, Ok(End::Admitted(..))) && self.may_be_listed {
+            self.withdraw().await;
+        }
+        end
+    }
+
+    async fn run(&mut self) -> std::result::Result<End, Failure> {
+        let mut backoff = Backoff::within(self.link.timing.give_up_after);
+        loop {
+            // One who has begun to wait sits out the same outage as a holder.
+            let mut limit = self.link.timing.give_up_after;
+            if self.progress.is_some() {
+                limit = limit.max(self.candidate.request.ttl);
+            }
+            match retry_until(limit, async || self.step().await).await.map_err(Failure::Store)? {
+                Step::End(end) => return Ok(end),
+                Step::Fail(failure) => return Err(failure),
+                Step::Again => backoff.pause().await,
+                Step::Sleep(span) => sleep(span).await,
+                Step::Rest(span) => {
+                    backoff = Backoff::within(self.link.timing.give_up_after);
+                    match &self.watch {
+                        Some(watch) => drop(timeout(span, watch.notifier.notified()).await),
+                        None => sleep(span).await,
+                    }
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Step> {
+        if self.lock.time_to_begin(self.now()) == Some(Duration::ZERO) {
+            return Ok(Step::End(End::Skipped(Skip::TooLate)));
+        }
+        self.renew_place_in_queue().await?;
+        let mut txn = self.link.read(&self.candidate.request.entries()).await?;
+        if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
+            return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LONGEST_POLL / 4)));
+        }
+        if self.last_sent_on.is_some_and(|version| version != txn.version) {
+            self.may_be_listed = self.candidate.is_listed(&txn)?;
+        }
+        let verdict = self.candidate.judge(&mut txn, &self.lock.unvisited.borrow())?;
+        if self.head_start_after.is_some_and(|token| {
+            routing::was_overtaken(&txn.state, self.candidate.request, self.candidate.run_id, token)
+        }) {
+            return Ok(Step::End(End::Skipped(Skip::Overtaken)));
+        }
+        let may_wait = self.time_left().is_none_or(|left| !left.is_zero());
+        match verdict {
+            Verdict::Admit(offer) => {
+                if let Some(step) = self.head_start(&txn) {
+                    return Ok(step);
+                }
+                if let Some(page) = txn.page_to_sweep()
+                    && !self.has_swept
+                {
+                    self.has_swept = true;
+                    self.sweep(page).await?;
+                    return Ok(Step::Again);
+                }
+                let waited = self.progress.map_or(Duration::ZERO, |_| self.now().since(self.began));
+                self.candidate.admit(&mut txn, offer, waited)?;
+                self.start_holding(txn).await
+            }
+            // Each turn of this renews the lease, so it must come under the time limit.
+            Verdict::AlreadyAdmitted => match self.start_holding(txn).await? {
+                Step::Again => Err(contended()),
+                step => Ok(step),
+            },
+            Verdict::Busy(_) if may_wait => self.wait_in_queue(txn).await,
+            Verdict::StandBy(_) if may_wait || self.candidate.request.wait == Wait::No => {
+                self.candidate.has_stood_by = true;
+                Ok(self.rest(&txn))
+            }
+            Verdict::Busy(skip) => {
+                let conflict = self.candidate.record_missed(&mut txn)?
+                    && self.link.commit(&mut txn).await? == Commit::Conflict;
+                Ok(if conflict { Step::Again } else { Step::End(End::Skipped(skip)) })
+            }
+            Verdict::StandBy(skip) | Verdict::Skip(skip) => Ok(Step::End(End::Skipped(skip))),
+            Verdict::Nested(run) => Ok(Step::End(End::Nested(run))),
+            Verdict::Refuse(refusal) => Ok(Step::Fail(Failure::Refused(refusal))),
+        }
+    }
+
+    /// Prunes the front page of old claims. On a conflict a later run will.
+    async fn sweep(&mut self, page: u64) -> Result<()> {
+        let claims = sweep::claims_on(&self.link.read(&[page_entry(page)]).await?, page);
+        let next_page = page_entry(page.saturating_add(1));
+        let mut txn = self.link.read(&[&claims[..], &[next_page]].concat()).await?;
+        if txn.page_to_sweep() == Some(page) {
+            sweep::sweep(&mut txn, page, claims)?;
+            self.link.commit(&mut txn).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets better-placed hosts go first, without that ever adding or losing a run.
+    fn head_start(&mut self, txn: &Txn) -> Option<Step> {
+        let request = self.candidate.request;
+        let is_first_look =
+            self.head_start_after.is_none() && self.progress.is_none() && self.lock.is_fresh();
+        let longest = self.lock.time_to_begin(self.now()).map_or(Duration::MAX, |left| left / 2);
+        let delay = Some(routing::delay(&txn.state, request).min(longest))
+            .filter(|delay| is_first_look && !delay.is_zero())?;
+        self.head_start_after = Some(txn.state.token);
+        self.began = self.now() + delay;
+        if self.wait == Wait::No && !matches!(request.claim_id(), Some(ClaimId::Id(_))) {
+            // The key was free for this run, so it waits a while for whoever takes the key meanwhile.
+            self.wait = Wait::For(delay.max(request.ttl));
+        }
+        Some(Step::Sleep(delay))
+    }
+
+    async fn start_holding(&mut self, mut txn: Txn) -> Result<Step> {
+        let Some((sent, granted)) = self.commit_with_lease(&mut txn).await? else { return Ok(Step::Again) };
+        // The job must start with as much time in hand as it has at any later point.
+        if self.now().since(sent) > LeaseTiming::of(granted).admit_by {
+            return Err(Fault::unreachable("answers take over half the TTL; raise --ttl"));
+        }
+        let notifier = self.watch.take().map(|watch| watch.notifier);
+        Ok(Step::End(End::Admitted(Box::new(txn), Deadline::after(sent, granted), notifier)))
+    }
+
+    async fn wait_in_queue(&mut self, mut txn: Txn) -> Result<Step> {
+        let run_id = self.candidate.run_id;
+        if self.candidate.enqueue(&mut txn) || self.queued.is_none() || !txn.leases.contains(&run_id) {
+            self.queued = self.commit_with_lease(&mut txn).await?;
+            if self.queued.is_none() {
+                return Ok(Step::Again);
+            }
+        }
+        self.watch.get_or_insert_with(|| {
+            let notifier = Notifier::default();
+            Subscription {
+                notifies: self.link.store.watch(self.link.key.as_str(), run_id, notifier.clone()),
+                notifier,
+            }
+        });
+        Ok(self.rest(&txn))
+    }
+
+    /// Gives when the commit was sent and the TTL that it got, or `None` on a conflict.
+    async fn commit_with_lease(&mut self, txn: &mut Txn) -> Result<Option<(Moment, Duration)>> {
+        let request = self.candidate.request;
+        txn.lease = Some(LeaseChange::Start(request.lease(self.candidate.run_id)));
+        txn.transient = request.claim.is_none() && request.hold.is_zero();
+        (self.may_be_listed, self.last_sent_on) = (true, Some(txn.version));
+        let sent = self.now();
+        Ok(match self.link.commit(txn).await? {
+            Commit::Done { granted, .. } => Some((sent, granted.unwrap_or_default())),
+            Commit::Conflict => None,
+        })
+    }
+
+    async fn renew_place_in_queue(&mut self) -> Result<()> {
+        let now = self.now();
+        if self.queued.is_some_and(|(renewed, ttl)| now.since(renewed) >= LeaseTiming::of(ttl).renew_at) {
+            let lease = self.candidate.request.lease(self.candidate.run_id);
+            self.queued = match self.link.store.renew(self.link.key.as_str(), lease).await? {
+                Renewal::Kept(ttl) => Some((now, ttl)),
+                Renewal::Partial | Renewal::Gone => None,
+            };
+        }
+        Ok(())
+    }
+
+    /// Without a notifier, looks less often the further back we stand and the longer nothing moves.
+    fn rest(&mut self, txn: &Txn) -> Step {
+        let (now, place) = (self.now(), txn.state.place_of(self.candidate.run_id));
+        let moved = self.progress.filter(|(before, _)| *before == place).map_or(now, |(_, moved)| moved);
+        self.progress = Some((place, moved));
+
+        let (renewed, ttl) = self.queued.unwrap_or((now, self.candidate.request.ttl));
+        let renewal = (renewed + LeaseTiming::of(ttl).renew_at).since(now);
+        let places = u32::try_from(place.unwrap_or(0) + 1).unwrap_or(u32::MAX);
+        let poll = (now.since(moved) / 8).clamp(SHORTEST_POLL, LONGEST_POLL).saturating_mul(places);
+        let is_notified = place.is_some()
+            && self.watch.as_ref().is_some_and(|watch| watch.notifies)
+            && !self.candidate.request.failover;
+        let holds = txn.state.holders.iter().filter(|holder| !holder.is_running());
+        let ends = holds.filter_map(|holder| holder.hold_until).map(|until| between(txn.now, until));
+        let time_left =
+            self.time_left().into_iter().chain(self.lock.time_to_begin(now)).filter(|left| !left.is_zero());
+        Step::Rest(ends.chain(time_left).chain((!is_notified).then_some(poll)).fold(renewal, Duration::min))
+    }
+
+    /// Commits even if we are not listed, which stops a commit of ours that is still on its way.
+    async fn withdraw(&mut self) {
+        let Self { candidate, link, .. } = self;
+        let rule = |txn: &mut Txn| candidate.withdraw(txn).map(Edit::Commit);
+        // If this fails the lease runs out by itself.
+        let _ = link.update_within(WITHDRAWAL_TIME, None, &candidate.request.entries(), rule).await;
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        match self.wait {
+            Wait::No => Some(Duration::ZERO),
+            Wait::For(span) => Some((self.began + span).since(self.now())),
+            Wait::Forever => None,
+        }
+    }
+
+    fn now(&self) -> Moment {
+        (self.link.clock)()
+    }
+}

@@ -1,0 +1,90 @@
+//! One key of one store.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::clock::Moment;
+use crate::lock::model::Key;
+use crate::lock::rules::{Edit, Txn};
+use crate::store::retry::{contended, retry_until};
+use crate::store::{Commit, Result, Snapshot, Store};
+use crate::timing::Timing;
+
+const TIME_TO_CLOSE: Duration = Duration::from_millis(200);
+
+pub struct Link {
+    pub store: Box<dyn Store>,
+    pub key: Key,
+    pub timing: Timing,
+    pub clock: fn() -> Moment,
+}
+
+impl Link {
+    pub fn new(store: Box<dyn Store>, key: Key, timing: Timing) -> Self {
+        Self { store, key, timing, clock: Moment::now }
+    }
+
+    pub async fn close(&mut self) {
+        let _ = timeout(TIME_TO_CLOSE, self.store.close()).await;
+    }
+
+    /// The key as the store has it, whether or not that can be decoded.
+    pub async fn snapshot(&mut self) -> Result<Snapshot> {
+        retry_until(self.timing.give_up_after, async || self.store.read(self.key.as_str(), &[]).await).await
+    }
+
+    /// The key, with its dead holders and waiters cleared away.
+    pub async fn look(&mut self, entries: &[String]) -> Result<Txn> {
+        let mut txn = retry_until(self.timing.give_up_after, async || self.read(entries).await).await?;
+        txn.reap_expired(None)?;
+        Ok(txn)
+    }
+
+    /// Applies `rule` until it commits or has nothing to change.
+    pub async fn update<T>(
+        &mut self,
+        entries: &[String],
+        rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
+    ) -> Result<T> {
+        self.update_within(self.timing.give_up_after, None, entries, rule).await
+    }
+
+    /// The same, for at most `limit`. A `guess` at how the key stands saves the first read.
+    pub(super) async fn update_within<T>(
+        &mut self,
+        limit: Duration,
+        mut guess: Option<Txn>,
+        entries: &[String],
+        mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
+    ) -> Result<T> {
+        retry_until(limit, async || {
+            let mut txn = match guess.take() {
+                Some(txn) => txn,
+                None => self.read(entries).await?,
+            };
+            match rule(&mut txn)? {
+                Edit::Leave(value) => Ok(value),
+                Edit::Commit(value) => match self.commit(&mut txn).await? {
+                    Commit::Done { .. } => Ok(value),
+                    Commit::Conflict => Err(contended()),
+                },
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn read(&mut self, entries: &[String]) -> Result<Txn> {
+        Txn::new(self.store.read(self.key.as_str(), entries).await?)
+    }
+
+    /// After a commit that is done, `txn` is the key as it now stands.
+    pub(super) async fn commit(&mut self, txn: &mut Txn) -> Result<Commit> {
+        let change = txn.take_change()?;
+        let commit = self.store.commit(self.key.as_str(), txn.version, &change).await?;
+        if let Commit::Done { version, .. } = commit {
+            txn.version = version;
+        }
+        Ok(commit)
+    }
+}

@@ -1,0 +1,44 @@
+//! One call of `cronlock run`, as the lock sees it.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::lock::model::Request;
+use crate::lock::rules::Refusal;
+use crate::store::Fault;
+
+/// With shards it is acquired many times, and through several links at once.
+pub struct Lock {
+    pub request: Request,
+    /// The shards that this call has not run yet.
+    pub(super) unvisited: RefCell<BTreeSet<u32>>,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    Store(Fault),
+    Refused(Refusal),
+    Cancelled,
+}
+
+impl Lock {
+    pub fn new(request: Request) -> Self {
+        Self { unvisited: RefCell::new((0..request.mode.shard_count()).collect()), request }
+    }
+
+    /// Whether this call has had every shard of its job.
+    pub fn is_spent(&self) -> bool {
+        self.unvisited.borrow().is_empty()
+    }
+
+    /// How long is left to begin in. Once one shard has begun, the others follow however late.
+    pub(super) fn time_to_begin(&self, now: Moment) -> Option<Duration> {
+        self.request.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        self.unvisited.borrow().len() == self.request.mode.shard_count() as usize
+    }
+}

@@ -1,0 +1,12 @@
+//! Applying the rules to a store: reading, committing, waiting and trying again.
+
+mod acquire;
+mod contender;
+mod held;
+mod link;
+mod lock;
+
+pub use self::acquire::{Acquired, Preview};
+pub use self::held::{Held, LeaseEvent};
+pub use self::link::Link;
+pub use self::lock::{Failure, Lock};

@@ -1,0 +1,156 @@
+//! Claims: what stops a firing from running again once its lease is gone.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::claim_id::ClaimId;
+use super::mode::Mode;
+use super::request::{ClaimRequest, Request};
+use crate::clock::later;
+use crate::store::record::{Unknown, is_default};
+
+/// With `--failover`, a shard is given up once this many of its holders have died.
+const MAX_DEATHS: u32 = 3;
+const MAX_PROGRAMS: usize = 16;
+
+/// A shard, or the whole of an unsharded job, with the tries that it has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shard {
+    #[serde(rename = "shard", skip_serializing_if = "is_default")]
+    pub index: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deaths: u32,
+    /// The last attempt was one of those deaths.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_orphan: bool,
+}
+
+impl Shard {
+    pub fn untried(index: u32) -> Self {
+        Self { index, ..Self::default() }
+    }
+}
+
+/// A shard that is neither running nor settled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Undone {
+    #[serde(rename = "piece")]
+    shard: Shard,
+    /// The run that left it.
+    run_id: Option<Uuid>,
+}
+
+/// Shards are handed out in order, so a claim stays small however many shards it has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub node: String,
+    machine: String,
+    pub programs: Vec<String>,
+    pub since: Timestamp,
+    pub keep_until: Timestamp,
+    pub mode: Mode,
+    /// The first shard that has never been handed out or passed over.
+    next: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    undone: Vec<Undone>,
+    /// Its host has run it again, so it stays used whatever becomes of the first run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_repeated: bool,
+    /// Shards whose holder reported late, while another run had already taken them over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    settled: BTreeSet<u32>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+impl Claim {
+    pub fn new(request: &Request, now: Timestamp) -> Self {
+        Self {
+            node: request.who.node.clone(),
+            machine: request.who.machine.clone(),
+            programs: Vec::new(),
+            since: now,
+            keep_until: now,
+            mode: request.mode.clone(),
+            next: 0,
+            undone: Vec::new(),
+            was_repeated: false,
+            settled: BTreeSet::new(),
+            unknown: Unknown::new(),
+        }
+    }
+
+    /// How many shards are running or settled.
+    pub fn taken(&self) -> u32 {
+        self.next.saturating_sub(self.undone.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Whether every run that took a shard has given it back unstarted.
+    pub fn is_unused(&self) -> bool {
+        self.taken() == 0 && self.undone.iter().all(|undone| undone.shard.attempts == 0)
+    }
+
+    pub fn reset(&mut self) {
+        (self.next, self.was_repeated, self.undone, self.settled) = Default::default();
+    }
+
+    /// The shards that `request` may run. One who has stood by is there only for a holder's death.
+    pub fn offers(&self, request: &Request, has_stood_by: bool) -> impl Iterator<Item = Shard> {
+        let until_success = matches!(request.claim_id(), Some(ClaimId::Id(_))) && !has_stood_by;
+        let may_retake = move |shard: &Shard| {
+            shard.attempts == 0
+                || until_success
+                || (request.failover && shard.is_orphan && shard.deaths < MAX_DEATHS)
+        };
+        let fresh = (self.next..request.mode.shard_count()).map(Shard::untried);
+        self.undone.iter().map(|undone| undone.shard).filter(may_retake).chain(fresh)
+    }
+
+    /// Cron's minute belongs to the host that claimed it.
+    pub fn may_be_repeated_by(&self, request: &Request) -> bool {
+        request.claim.as_ref().is_some_and(|claiming| claiming.repeatable)
+            && request.mode.shards().is_none()
+            && (&self.node, &self.machine) == (&request.who.node, &request.who.machine)
+    }
+
+    pub fn note_run(&mut self, request: &Request, claiming: &ClaimRequest, now: Timestamp) {
+        self.keep_until = self.keep_until.max(later(now, claiming.keep_for));
+        if !self.programs.contains(&request.who.program) && self.programs.len() < MAX_PROGRAMS {
+            self.programs.push(request.who.program.clone());
+        }
+    }
+
+    pub fn take(&mut self, index: u32, request: &Request, now: Timestamp) {
+        self.undone.retain(|undone| undone.shard.index != index);
+        let passed_over =
+            (self.next..index).map(|index| Undone { shard: Shard::untried(index), run_id: None });
+        self.undone.extend(passed_over);
+        self.next = self.next.max(index.saturating_add(1));
+        (self.node, self.machine, self.since) = (request.who.node.clone(), request.who.machine.clone(), now);
+    }
+
+    pub fn give_back(&mut self, shard: Shard, run_id: Option<Uuid>) {
+        let is_spent = self.settled.contains(&shard.index) || (self.was_repeated && shard.attempts == 0);
+        if !is_spent {
+            self.undone.push(Undone { shard, run_id });
+        }
+    }
+
+    /// A run that was taken for dead has done its shard after all, so nobody starts it again.
+    pub fn settle_late(&mut self, index: u32, is_being_rerun: bool) {
+        self.undone.retain(|undone| undone.shard.index != index);
+        self.settled.extend(is_being_rerun.then_some(index));
+    }
+
+    /// Takes back what was given back for this run, if no other run has taken it since.
+    pub fn recall(&mut self, run_id: Uuid) -> Option<Shard> {
+        let place = self.undone.iter().position(|undone| undone.run_id == Some(run_id))?;
+        Some(self.undone.remove(place).shard)
+    }
+}

@@ -1,0 +1,138 @@
+//! The state of a key: all that decides who may run.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::claim::{Claim, Shard};
+use super::claim_id::ClaimId;
+use super::history::{Outcome, Run, Tally};
+use super::ledger::Ledger;
+use super::mode::{Mode, has_room};
+use super::request::Process;
+use crate::store::record::{Unknown, is_default};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// The highest fencing token that the key has had.
+    pub token: u64,
+    /// The token of the last admission. It lags `token` only after a holder restored lost data.
+    pub admitted: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queue: Vec<Waiter>,
+    /// The claims that are being run and the latest others, by entry name. The rest are only entries.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, Claim>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overdue_at: Option<Timestamp>,
+    /// For `--rotate`: nodes, from the one that ran longest ago.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<String>,
+    pub ledger: Ledger,
+    pub tally: Tally,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+/// A run that has the key. Its lease has the run's id. Once the run has ended it stays only for
+/// `--hold`, and then needs no lease.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holder {
+    pub run: Run,
+    pub mode: Mode,
+    pub machine: String,
+    pub process: Process,
+    #[serde(rename = "piece")]
+    pub shard: Shard,
+    /// The shard was taken from the run's claim. A repeat of cron's minute takes nothing.
+    #[serde(rename = "owns_piece", default, skip_serializing_if = "is_default")]
+    pub owns_shard: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_until: Option<Timestamp>,
+    /// The node that asked this run to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Holder {
+    pub fn is_running(&self) -> bool {
+        self.run.outcome == Outcome::Running
+    }
+}
+
+/// A run in the queue. Its lease has the run's id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waiter {
+    pub run_id: Uuid,
+    pub node: String,
+    pub since: Timestamp,
+    pub mode: Mode,
+    #[serde(rename = "occasion", default, skip_serializing_if = "Option::is_none")]
+    pub claim_id: Option<ClaimId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: bool,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pause {
+    pub node: String,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// The breaker set it, so the first run after `until` is a trial.
+    #[serde(default)]
+    pub breaker: bool,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl State {
+    pub fn running(&self) -> impl Iterator<Item = &Holder> {
+        self.holders.iter().filter(|holder| holder.is_running())
+    }
+
+    pub fn running_as(&self, run_id: Uuid) -> Option<&Holder> {
+        self.running().find(|holder| holder.run.run_id == run_id)
+    }
+
+    pub fn paused_at(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
+    }
+
+    /// The claims in the state that no holder is running.
+    pub fn resting_claims(&self) -> BTreeMap<String, Claim> {
+        let mut claims = self.claims.clone();
+        for claim_id in self.running().filter_map(|holder| holder.run.claim_id.as_ref()) {
+            claims.remove(&claim_id.entry());
+        }
+        claims
+    }
+
+    pub fn place_of(&self, run_id: Uuid) -> Option<usize> {
+        self.queue.iter().position(|waiter| waiter.run_id == run_id)
+    }
+
+    /// The waiters at the front of the queue that nothing running keeps out.
+    pub fn next_in_line(&self) -> Vec<&Waiter> {
+        let mut free: Vec<&Waiter> = Vec::new();
+        for waiter in &self.queue {
+            let running = self.running().map(|holder| &holder.mode);
+            if !has_room(&waiter.mode, running.chain(free.iter().map(|ahead| &ahead.mode))) {
+                break;
+            }
+            free.push(waiter);
+        }
+        free
+    }
+}

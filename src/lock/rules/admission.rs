@@ -1,0 +1,270 @@
+//! Who may run: the rules as plain functions of a transaction.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::txn::Txn;
+use crate::clock::between;
+use crate::lock::model::{Claim, ClaimId, Holder, Mode, Pause, Request, Run, Shard, State, Waiter, has_room};
+use crate::store::Result;
+
+/// Why the job does not run here.
+#[derive(Clone, Debug)]
+pub enum Skip {
+    Held {
+        node: String,
+        program: String,
+        run_id: Uuid,
+        age: Duration,
+    },
+    /// The run has ended, but its `--hold` has not.
+    OnHold {
+        node: String,
+        left: Duration,
+    },
+    /// Others were waiting first.
+    Queued {
+        node: String,
+        age: Duration,
+    },
+    Claimed {
+        claim_id: ClaimId,
+        node: String,
+        programs: Vec<String>,
+        age: Duration,
+    },
+    /// Another host ran the job during our head start.
+    Overtaken,
+    Paused(Pause),
+    /// The firing is older than `--max-late`.
+    TooLate,
+    /// This call has been to every shard that it can have.
+    NoShardLeft,
+}
+
+pub enum Verdict {
+    Admit(Offer),
+    /// An earlier commit of ours got through.
+    AlreadyAdmitted,
+    /// An ancestor holds the key.
+    Nested(Box<Run>),
+    /// It may change, so it is worth waiting for.
+    Busy(Skip),
+    /// For `--failover`: another host runs our claim, or ran it and died.
+    StandBy(Skip),
+    Skip(Skip),
+    Refuse(Refusal),
+}
+
+/// A request that cannot be met as it stands.
+#[derive(Debug)]
+pub enum Refusal {
+    /// That node uses the key with another number of slots or shards.
+    Disagreement { node: String, mode: Mode },
+    /// An ancestor holds the key, but not with this.
+    Nested(String),
+}
+
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub shard: Shard,
+    pub from_claim: bool,
+}
+
+/// One run that wants the key.
+pub struct Candidate<'a> {
+    pub request: &'a Request,
+    pub run_id: Uuid,
+    pub has_stood_by: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(request: &'a Request, run_id: Uuid) -> Self {
+        Self { request, run_id, has_stood_by: false }
+    }
+
+    /// `unvisited` has the shards that this call has not run yet.
+    pub fn judge(&self, txn: &mut Txn, unvisited: &BTreeSet<u32>) -> Result<Verdict> {
+        let request = self.request;
+        txn.reap_expired(Some(self.run_id))?;
+        if self.is_admitted(&txn.state) {
+            return Ok(Verdict::AlreadyAdmitted);
+        }
+        self.undo_admission(txn)?;
+        let (state, now) = (&txn.state, txn.now);
+
+        let is_ancestor = |holder: &&Holder| {
+            holder.machine == request.who.machine && (request.who.descends_from)(holder.process)
+        };
+        if let Some(holder) = state.running().find(is_ancestor) {
+            return Ok(self.nested_in(holder));
+        }
+        let claim = self.claim_in_force(txn)?;
+        if let Some((node, mode)) = self.disagreement(state, claim.as_ref()) {
+            return Ok(Verdict::Refuse(Refusal::Disagreement { node: node.clone(), mode: mode.clone() }));
+        }
+
+        let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
+        let Some(first) = offers.peek().copied() else {
+            return Ok(self.with_nothing_to_run(txn, claim.as_ref()));
+        };
+        if let Some(pause) = state.paused_at(now) {
+            return Ok(Verdict::Skip(Skip::Paused(pause.clone())));
+        }
+        let obstacle = match (self.obstacle_to_mode(state, now), self.holder_of(state, first)) {
+            (Some(obstacle), _) => obstacle,
+            (None, None) => return Ok(Verdict::Admit(first)),
+            // Another firing may still be running some of the shards that we could take.
+            (None, Some(holder)) => match offers.find(|offer| self.holder_of(state, *offer).is_none()) {
+                Some(free) => return Ok(Verdict::Admit(free)),
+                None => held_by(holder, now),
+            },
+        };
+        let is_rescue = request.failover && first.shard.is_orphan;
+        Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
+    }
+
+    /// Whether an earlier commit of ours got through, and stands. It may not with `--fallback`, where
+    /// another store can have admitted a rival beside us.
+    fn is_admitted(&self, state: &State) -> bool {
+        let Some(ours) = state.running_as(self.run_id) else { return false };
+        let rivals = || state.running().filter(|holder| holder.run.run_id != self.run_id);
+        let has_our_shard = |rival: &Holder| rival.run.shard.is_some() && rival.run.shard == ours.run.shard;
+        has_room(&self.request.mode, rivals().map(|rival| &rival.mode)) && !rivals().any(has_our_shard)
+    }
+
+    /// Gives back the shard of a run that never started, also if others took that run for dead.
+    pub fn undo_admission(&self, txn: &mut Txn) -> Result<()> {
+        let unstarted =
+            txn.take_holder(self.run_id).filter(|holder| holder.is_running() && holder.owns_shard);
+        let Some(claim_id) = self.request.claim_id() else { return Ok(()) };
+        let Some(mut claim) = txn.claim(claim_id)? else { return Ok(()) };
+        let alive_after_all = claim.recall(self.run_id).map(|shard| Shard {
+            attempts: shard.attempts.saturating_sub(1),
+            deaths: shard.deaths.saturating_sub(1),
+            is_orphan: shard.deaths > 1,
+            ..shard
+        });
+        if let Some(shard) = unstarted.map(|holder| holder.shard).or(alive_after_all) {
+            claim.give_back(shard, None);
+            txn.state.claims.insert(claim_id.entry(), claim);
+        }
+        Ok(())
+    }
+
+    /// An ancestor's lock serves only a run that asks for no more than it.
+    fn nested_in(&self, ancestor: &Holder) -> Verdict {
+        let Request { mode, .. } = self.request;
+        let is_covered =
+            ancestor.mode == *mode || (ancestor.mode == Mode::Exclusive && mode.shards().is_none());
+        match self.request.claim_id() {
+            Some(id @ ClaimId::Id(_)) if ancestor.run.claim_id.as_ref() != Some(id) => {
+                Verdict::Refuse(Refusal::Nested(id.to_string()))
+            }
+            _ if !is_covered => Verdict::Refuse(Refusal::Nested(mode.to_string())),
+            _ => Verdict::Nested(Box::new(ancestor.run.clone())),
+        }
+    }
+
+    pub fn claim_in_force(&self, txn: &Txn) -> Result<Option<Claim>> {
+        let Some(claim_id) = self.request.claim_id() else { return Ok(None) };
+        // A firing never comes again, so its claim counts for as long as it is stored.
+        let has_lapsed = |claim: &Claim| {
+            claim_id.firing().is_none() && claim.keep_until < txn.now && self.colleague(&txn.state).is_none()
+        };
+        Ok(txn.claim(claim_id)?.filter(|claim| !claim.is_unused() && !has_lapsed(claim)))
+    }
+
+    /// A holder that is running the same claim.
+    fn colleague<'s>(&self, state: &'s State) -> Option<&'s Holder> {
+        let claim_id = self.request.claim_id()?;
+        state.running().find(|holder| holder.run.claim_id.as_ref() == Some(claim_id))
+    }
+
+    fn disagreement<'s>(&self, state: &'s State, claim: Option<&'s Claim>) -> Option<(&'s String, &'s Mode)> {
+        let ours = &self.request.mode;
+        let holders = state.running().map(|holder| (&holder.run.node, &holder.mode));
+        let waiters = state.queue.iter().map(|waiter| (&waiter.node, &waiter.mode));
+        let same_kind = |mode: &Mode| std::mem::discriminant(mode) == std::mem::discriminant(ours);
+        let pinned = claim.map(|claim| (&claim.node, &claim.mode));
+        pinned
+            .into_iter()
+            .chain(holders.chain(waiters).filter(|(_, mode)| same_kind(mode)))
+            .find(|(_, mode)| *mode != ours)
+    }
+
+    fn offers<'s>(
+        &'s self,
+        claim: Option<&'s Claim>,
+        unvisited: &'s BTreeSet<u32>,
+    ) -> Box<dyn Iterator<Item = Offer> + 's> {
+        let from_claim = self.request.claim.is_some();
+        match claim {
+            Some(claim) if claim.may_be_repeated_by(self.request) => {
+                Box::new([Offer { shard: Shard::default(), from_claim: false }].into_iter())
+            }
+            Some(claim) => {
+                let shards = claim
+                    .offers(self.request, self.has_stood_by)
+                    .filter(|shard| unvisited.contains(&shard.index));
+                Box::new(shards.map(move |shard| Offer { shard, from_claim }))
+            }
+            None => Box::new(
+                unvisited.iter().map(move |index| Offer { shard: Shard::untried(*index), from_claim }),
+            ),
+        }
+    }
+
+    fn with_nothing_to_run(&self, txn: &Txn, claim: Option<&Claim>) -> Verdict {
+        let Some((claim_id, claim)) = self.request.claim_id().zip(claim) else {
+            return Verdict::Skip(Skip::NoShardLeft);
+        };
+        match self.colleague(&txn.state) {
+            Some(holder) if self.request.failover => Verdict::StandBy(held_by(holder, txn.now)),
+            // If that run fails, the id is open again.
+            Some(holder) if claim_id.firing().is_none() => Verdict::Busy(held_by(holder, txn.now)),
+            _ => Verdict::Skip(Skip::Claimed {
+                claim_id: claim_id.clone(),
+                node: claim.node.clone(),
+                programs: claim.programs.clone(),
+                age: between(claim.since, txn.now),
+            }),
+        }
+    }
+
+    /// Waiters ahead of us count as holders, so nobody jumps the queue and no writer starves.
+    fn obstacle_to_mode(&self, state: &State, now: Timestamp) -> Option<Skip> {
+        let ahead = || state.queue.iter().take(self.place_in_queue(state));
+        let holders = || state.holders.iter().map(|holder| &holder.mode);
+        if !has_room(&self.request.mode, holders()) {
+            state.holders.first().map(|holder| held_by(holder, now))
+        } else if !has_room(&self.request.mode, holders().chain(ahead().map(|waiter| &waiter.mode))) {
+            ahead()
+                .next()
+                .map(|first| Skip::Queued { node: first.node.clone(), age: between(first.since, now) })
+        } else {
+            None
+        }
+    }
+
+    fn holder_of<'s>(&self, state: &'s State, offer: Offer) -> Option<&'s Holder> {
+        state.holders.iter().find(|holder| holder.run.shard == Some(offer.shard.index))
+    }
+
+    /// Where we stand or would stand. `--replace` goes ahead of those that only wait.
+    pub fn place_in_queue(&self, state: &State) -> usize {
+        let goes_after = |waiter: &&Waiter| waiter.replaces || !self.request.replace;
+        state.place_of(self.run_id).unwrap_or_else(|| state.queue.iter().take_while(goes_after).count())
+    }
+}
+
+fn held_by(holder: &Holder, now: Timestamp) -> Skip {
+    let Run { node, program, run_id, started, .. } = holder.run.clone();
+    match holder.hold_until.filter(|_| !holder.is_running()) {
+        Some(until) => Skip::OnHold { node, left: between(now, until) },
+        None => Skip::Held { node, program, run_id, age: between(started, now) },
+    }
+}

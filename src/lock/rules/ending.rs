@@ -1,0 +1,60 @@
+//! What a run leaves behind when it ends, whether it says so itself or is found dead.
+
+use uuid::Uuid;
+
+use super::txn::Txn;
+use crate::lock::model::{Holder, Outcome, Shard};
+use crate::store::Result;
+
+impl Txn {
+    /// Settles an ended run: its record, its shard of the claim, and its `--hold`.
+    pub(super) fn retire(&mut self, holder: &mut Holder) -> Result<()> {
+        self.record(&mut holder.run)?;
+        let streak = &mut self.state.tally.failures_in_a_row;
+        match holder.run.outcome {
+            Outcome::Succeeded => *streak = 0,
+            Outcome::Failed | Outcome::TimedOut | Outcome::Died => *streak = streak.saturating_add(1),
+            _ => {}
+        }
+        self.settle_shard(holder)?;
+        if holder.hold_until.is_some_and(|until| self.now < until) {
+            self.state.holders.push(holder.clone());
+        }
+        Ok(())
+    }
+
+    /// A shard that is not done goes back to its claim, which decides who may take it again.
+    fn settle_shard(&mut self, holder: &Holder) -> Result<()> {
+        let Holder { run, shard, .. } = holder;
+        if !holder.owns_shard || run.did_its_shard() {
+            return Ok(());
+        }
+        let is_orphan = run.lost_its_holder();
+        let deaths = shard.deaths.saturating_add(u32::from(is_orphan));
+        let tried = Shard { attempts: run.attempt, deaths, is_orphan, ..*shard };
+        self.edit_claim(run.claim_id.as_ref(), |claim| claim.give_back(tried, Some(run.run_id)))
+    }
+
+    /// Clears away the holders and waiters whose leases are gone, other than `me`.
+    pub fn reap_expired(&mut self, me: Option<Uuid>) -> Result<()> {
+        let (leases, now) = (&self.leases, self.now);
+        let is_dead = |id: Uuid| Some(id) != me && !leases.contains(&id);
+        let holders = &mut self.state.holders;
+        self.state.queue.retain(|waiter| !is_dead(waiter.run_id));
+        holders.retain(|holder| holder.is_running() || holder.hold_until.is_some_and(|until| now < until));
+        let dead: Vec<_> =
+            holders.extract_if(.., |holder| holder.is_running() && is_dead(holder.run.run_id)).collect();
+        for mut holder in dead {
+            // One that was asked to stop must not be failed over.
+            holder.run.outcome = if holder.stop.is_some() { Outcome::Stopped } else { Outcome::Died };
+            if self.has_room_for_records() {
+                self.retire(&mut holder)?;
+            } else {
+                // So many died at once that their records would not fit in one commit.
+                self.state.tally.count(&holder.run);
+                self.settle_shard(&holder)?;
+            }
+        }
+        Ok(())
+    }
+}

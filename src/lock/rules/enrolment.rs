@@ -1,0 +1,119 @@
+//! What a candidate writes into a key once it has been judged: joining it, and leaving it.
+
+use std::time::Duration;
+
+use super::admission::{Candidate, Offer};
+use super::routing;
+use super::txn::{Txn, above};
+use crate::clock::{later, millis};
+use crate::lock::model::{Claim, ClaimId, Holder, Outcome, Pause, Run, Waiter};
+use crate::store::record::Unknown;
+use crate::store::{LeaseChange, Result};
+
+impl Candidate<'_> {
+    /// Takes the lease and the claim in one step.
+    pub fn admit(&self, txn: &mut Txn, offer: Offer, waited: Duration) -> Result<()> {
+        let (request, now) = (self.request, txn.now);
+        if let Some(claiming) = &request.claim {
+            let name = claiming.id.entry();
+            let is_new = txn.claim(&claiming.id)?.is_none();
+            let mut claim = self.claim_in_force(txn)?.unwrap_or_else(|| Claim::new(request, now));
+            claim.note_run(request, claiming, now);
+            claim.was_repeated |= !offer.from_claim;
+            if offer.from_claim {
+                claim.take(offer.shard.index, request, now);
+            }
+            if is_new {
+                txn.schedule_sweep(name.clone(), claim.keep_until)?;
+            }
+            txn.state.claims.insert(name, claim);
+            if claiming.id.firing().is_some() {
+                txn.state.overdue_at = claiming.overdue_at;
+            }
+        }
+        txn.state.tally.keep = request.keep_runs.or(txn.state.tally.keep);
+        let mut run = Run::new(txn.next_number(), self.run_id, request, now);
+        let state = &mut txn.state;
+        state.token = above(state.token, now);
+        state.admitted = state.token;
+        run.token = Some(state.token);
+        run.shard = request.mode.shards().map(|_| offer.shard.index);
+        run.attempt = offer.shard.attempts.saturating_add(1);
+        (run.waited_ms, run.degraded) = (millis(waited), txn.degraded);
+
+        // A pause that is still here has run out. The breaker's goes on for all but this trial.
+        state.pause = match (state.pause.take(), request.breaker) {
+            (Some(pause), Some(breaker)) if pause.breaker => {
+                Some(Pause { until: Some(later(now, breaker.cooldown)), ..pause })
+            }
+            _ => None,
+        };
+        routing::note_turn(state, request);
+        state.queue.retain(|waiter| waiter.run_id != self.run_id);
+        let wants_the_same = |waiter: &&Waiter| waiter.claim_id.is_some() && waiter.claim_id == run.claim_id;
+        txn.wake.extend(state.queue.iter().filter(wants_the_same).map(|waiter| waiter.run_id));
+        state.holders.push(Holder {
+            run,
+            mode: request.mode.clone(),
+            machine: request.who.machine.clone(),
+            process: request.who.process,
+            shard: offer.shard,
+            owns_shard: offer.from_claim,
+            hold_until: (!request.hold.is_zero()).then(|| later(now, request.hold)),
+            stop: None,
+            unknown: Unknown::new(),
+        });
+        Ok(())
+    }
+
+    /// Joins the queue, and for `--replace` asks the holders to stop. Returns whether that is news.
+    pub fn enqueue(&self, txn: &mut Txn) -> bool {
+        let request = self.request;
+        let is_new = txn.state.place_of(self.run_id).is_none();
+        if is_new {
+            let waiter = Waiter {
+                run_id: self.run_id,
+                node: request.who.node.clone(),
+                since: txn.now,
+                mode: request.mode.clone(),
+                claim_id: request.claim_id().cloned(),
+                replaces: request.replace,
+                unknown: Unknown::new(),
+            };
+            txn.state.queue.insert(self.place_in_queue(&txn.state), waiter);
+        }
+        let is_same_id = |holder: &Holder| matches!(&holder.run.claim_id, Some(id @ ClaimId::Id(_)) if request.claim_id() == Some(id));
+        let stopped_one = request.replace && txn.ask_to_stop(&request.who.node, |holder| !is_same_id(holder));
+        is_new || stopped_one
+    }
+
+    /// Records a firing that found the key busy. Returns false if there is nothing to record.
+    pub fn record_missed(&self, txn: &mut Txn) -> Result<bool> {
+        let Some(claiming) = &self.request.claim else { return Ok(false) };
+        let Some(firing) = claiming.id.firing() else { return Ok(false) };
+        let is_repeat = self.claim_in_force(txn)?.is_some_and(|claim| claim.may_be_repeated_by(self.request));
+        if is_repeat || !txn.state.tally.note_missed(firing) {
+            return Ok(false);
+        }
+        let mut run = Run::new(txn.next_number(), self.run_id, self.request, txn.now);
+        run.outcome = Outcome::Missed;
+        txn.record(&mut run)?;
+        Ok(true)
+    }
+
+    /// Whether there is anything to withdraw.
+    pub fn is_listed(&self, txn: &Txn) -> Result<bool> {
+        let claim = self.request.claim_id().map(|claim_id| txn.claim(claim_id)).transpose()?.flatten();
+        Ok(txn.state.place_of(self.run_id).is_some()
+            || txn.state.holders.iter().any(|holder| holder.run.run_id == self.run_id)
+            || claim.is_some_and(|mut claim| claim.recall(self.run_id).is_some()))
+    }
+
+    /// Leaves the key as if this run had never come.
+    pub fn withdraw(&self, txn: &mut Txn) -> Result<()> {
+        txn.state.queue.retain(|waiter| waiter.run_id != self.run_id);
+        // If it is lost, the key is only busy for longer. So it need not wait for a replica.
+        (txn.lease, txn.transient) = (Some(LeaseChange::End(self.run_id)), true);
+        self.undo_admission(txn)
+    }
+}

@@ -1,0 +1,18 @@
+//! The rules: plain functions that edit a [`Txn`]. None of them waits, reads a clock or calls a store.
+
+pub mod admission;
+mod ending;
+mod enrolment;
+mod join;
+pub mod release;
+pub mod renewal;
+pub mod routing;
+pub mod steering;
+pub mod sweep;
+mod txn;
+
+pub use self::admission::{Refusal, Skip};
+pub use self::join::join_states;
+pub use self::release::Report;
+pub use self::renewal::Loss;
+pub use self::txn::{Edit, Txn};

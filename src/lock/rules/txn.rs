@@ -1,0 +1,182 @@
+//! A key as it was read, with the changes that the rules have made to it since.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use crate::lock::model::{Claim, ClaimId, Holder, Run, State, output_entry, run_entry};
+use crate::store::record::{self, Stored};
+use crate::store::{Change, LeaseChange, LeaseId, MAX_ENTRIES_PER_CALL, Result, Snapshot, Version};
+
+const RESTING_CLAIMS_IN_STATE: usize = 3;
+
+/// What a rule did with a transaction.
+pub enum Edit<T> {
+    Commit(T),
+    Leave(T),
+}
+
+#[derive(Clone)]
+pub struct Txn {
+    pub state: State,
+    pub now: Timestamp,
+    pub version: Version,
+    pub leases: BTreeSet<LeaseId>,
+    pub uptime: Option<Duration>,
+    pub degraded: bool,
+    /// What to do to our own lease.
+    pub lease: Option<LeaseChange>,
+    pub wake: Vec<LeaseId>,
+    /// See [`Change::transient`].
+    pub transient: bool,
+    /// Of the state as read. Entries get it, so that those of a commit that failed never outrank later ones.
+    base_revision: u64,
+    /// The claims in the state whose entries are up to date.
+    filed: BTreeMap<String, Claim>,
+    entries: BTreeMap<String, String>,
+    /// `None` deletes.
+    edits: BTreeMap<String, Option<String>>,
+}
+
+impl Txn {
+    pub fn new(snapshot: Snapshot) -> Result<Self> {
+        let (state, revision): (State, _) = match snapshot.used_state() {
+            None => (State::default(), 0),
+            Some(text) => record::decode(text).map(|Stored { value, revision, .. }| (value, revision))?,
+        };
+        Ok(Self {
+            filed: state.resting_claims(),
+            state,
+            now: snapshot.now,
+            version: snapshot.version,
+            leases: snapshot.leases,
+            uptime: snapshot.uptime,
+            degraded: snapshot.degraded,
+            lease: None,
+            wake: Vec::new(),
+            transient: false,
+            base_revision: revision,
+            entries: snapshot.entries,
+            edits: BTreeMap::new(),
+        })
+    }
+
+    /// An entry that was asked for in the read, or that has been put since.
+    pub fn entry<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let text = self.edits.get(name).map_or(self.entries.get(name), Option::as_ref);
+        text.map(|text| Ok(record::decode(text)?.value)).transpose()
+    }
+
+    /// On a quorum an entry may be stored though the commit fails. So it may only say what is true
+    /// whether or not the commit succeeds, and what decides an admission goes in the state.
+    pub fn put(&mut self, name: String, value: &impl Serialize) -> Result<()> {
+        self.edits.insert(name, Some(record::encode(value, self.base_revision)?));
+        Ok(())
+    }
+
+    pub fn delete(&mut self, name: String) {
+        self.edits.insert(name, None);
+    }
+
+    pub fn claim(&self, claim_id: &ClaimId) -> Result<Option<Claim>> {
+        let name = claim_id.entry();
+        self.state.claims.get(&name).cloned().map_or_else(|| self.entry(&name), |claim| Ok(Some(claim)))
+    }
+
+    /// Changes a claim, if there is one.
+    pub fn edit_claim(&mut self, claim_id: Option<&ClaimId>, edit: impl FnOnce(&mut Claim)) -> Result<()> {
+        if let Some(claim_id) = claim_id
+            && let Some(mut claim) = self.claim(claim_id)?
+        {
+            edit(&mut claim);
+            self.state.claims.insert(claim_id.entry(), claim);
+        }
+        Ok(())
+    }
+
+    /// Makes room in the history for one more run.
+    pub fn next_number(&mut self) -> u64 {
+        let (number, dropped) = self.state.tally.next_number();
+        for old in dropped {
+            self.delete(run_entry(old));
+            if self.state.tally.has_output {
+                self.delete(output_entry(old));
+            }
+        }
+        number
+    }
+
+    /// Writes an ended run into the history, and counts it.
+    pub fn record(&mut self, run: &mut Run) -> Result<()> {
+        // A long run may have seen a whole history pass by.
+        if !self.state.tally.numbers.contains(&run.number) {
+            run.number = self.next_number();
+        }
+        self.state.tally.count(run);
+        self.put(run_entry(run.number), run)
+    }
+
+    pub fn take_holder(&mut self, run_id: Uuid) -> Option<Holder> {
+        let place = self.state.holders.iter().position(|holder| holder.run.run_id == run_id)?;
+        Some(self.state.holders.remove(place))
+    }
+
+    /// Half of a commit is kept free for what the rule that is under way has to put.
+    pub(super) fn has_room_for_records(&self) -> bool {
+        self.edits.len() < MAX_ENTRIES_PER_CALL / 2
+    }
+
+    /// Copies each claim that has come to rest into its entry. The latest few also stay in the
+    /// state, where no commit that failed on a quorum or a fallback can overwrite them.
+    fn file_claims(&mut self) -> Result<()> {
+        let mut resting: Vec<_> = self.state.resting_claims().into_iter().collect();
+        resting.sort_by_key(|(_, claim)| Reverse(claim.since));
+        for (place, (name, claim)) in resting.into_iter().enumerate() {
+            if place < RESTING_CLAIMS_IN_STATE {
+                if self.filed.get(&name) != Some(&claim) {
+                    self.put(name, &claim)?;
+                }
+            } else if self.edits.len() < MAX_ENTRIES_PER_CALL {
+                self.state.claims.remove(&name);
+                self.put(name, &claim)?;
+            }
+        }
+        self.filed = self.state.resting_claims();
+        Ok(())
+    }
+
+    /// Gives the change to commit. What is left is the key as it will be once that is done.
+    pub fn take_change(&mut self) -> Result<Change> {
+        self.file_claims()?;
+        self.wake.extend(self.state.next_in_line().into_iter().map(|waiter| waiter.run_id));
+        // A fallback tells rival commits on one base apart by their revisions.
+        self.base_revision = above(self.base_revision, self.now).saturating_add(fastrand::u64(..1000));
+        let mut change = Change {
+            state: record::encode(&self.state, self.base_revision)?,
+            lease: self.lease.take(),
+            wake: mem::take(&mut self.wake),
+            transient: mem::take(&mut self.transient),
+            ..Change::default()
+        };
+        self.leases.extend(change.started().map(|lease| lease.id));
+        for (name, edit) in mem::take(&mut self.edits) {
+            self.entries.remove(&name);
+            match edit {
+                Some(value) => change.put.push((name, value)),
+                None => change.delete.push(name),
+            }
+        }
+        Ok(change)
+    }
+}
+
+/// A number above `last` that also rises if `last` was forgotten.
+pub fn above(last: u64, now: Timestamp) -> u64 {
+    last.saturating_add(1).max(now.as_microsecond().try_into().unwrap_or(0))
+}

@@ -1,0 +1,95 @@
+//! What happens to a run, in words.
+
+use super::scope::LockScope;
+use crate::backend::Backend;
+use crate::exit::{Error, Exit};
+use crate::lock::{Failure, Loss, Mode, Pause, Refusal, Report, Request, Skip, Wait};
+use crate::store::Fault;
+use crate::text::span;
+
+pub(super) fn start(scope: &LockScope) -> String {
+    let (run, ttl) = match scope {
+        LockScope::Own(held) => (held.run(), held.deadline().ttl),
+        LockScope::Ancestor(run) => {
+            return format!("running under the lock of its ancestor, run {}", run.run_id);
+        }
+        LockScope::Unlocked => return "running unlocked".into(),
+    };
+    let shard = run.shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+    let claim = run.claim_id.as_ref().map(|claim_id| format!(", for {claim_id}")).unwrap_or_default();
+    format!("acquired with token {} and a TTL of {}{shard}{claim}", run.token.unwrap_or(0), span(ttl))
+}
+
+pub fn end(report: &Report) -> String {
+    format!("{} after {}, exit {}", report.outcome, span(report.duration), report.exit_code)
+}
+
+pub fn skip(skip: &Skip) -> String {
+    match skip {
+        Skip::Held { node, program, run_id, age } => {
+            format!("held by {node} for {} ({program}, run {run_id})", span(*age))
+        }
+        Skip::OnHold { node, left } => format!("held by {node} for another {}, by its --hold", span(*left)),
+        Skip::Queued { node, age } => format!("{node} has been waiting for it for {}", span(*age)),
+        Skip::Claimed { claim_id, node, age, .. } => {
+            format!("{claim_id} was already run by {node}, starting {} ago", span(*age))
+        }
+        Skip::Overtaken => "another host ran it during its head start".into(),
+        Skip::Paused(paused) => pause(paused),
+        Skip::TooLate => "the firing is older than --max-late".into(),
+        Skip::NoShardLeft => "no shard is left".into(),
+    }
+}
+
+pub fn pause(pause: &Pause) -> String {
+    let by = if pause.breaker { "the breaker" } else { &pause.node };
+    let until = pause.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+    let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("paused by {by}{until}{reason}; `cronlock resume` lifts it")
+}
+
+/// With no `loss`, the guard was first to see the deadline pass.
+pub fn loss(loss: Option<&Loss>, fault: Option<&Fault>) -> String {
+    match (loss, fault) {
+        (Some(Loss::Revoked), _) => "the backend no longer has our lease".into(),
+        (Some(Loss::Taken), _) => "another run has taken the key".into(),
+        (_, Some(fault)) => format!("it could not be renewed in time ({fault})"),
+        (_, None) => "it was not renewed in time, as the backend was silent or cronlock was frozen".into(),
+    }
+}
+
+pub fn request(request: &Request) -> [(&'static str, String); 3] {
+    let waiting = match request.wait {
+        Wait::No => "skipping if it is busy".into(),
+        Wait::For(most) => format!("waiting up to {}", span(most)),
+        Wait::Forever => "waiting for as long as it takes".into(),
+    };
+    let claim = match &request.claim {
+        Some(claiming) if claiming.repeatable => {
+            format!("{}, which only this host may repeat", claiming.id)
+        }
+        Some(claiming) if claiming.id.firing().is_some() => format!("{}, once", claiming.id),
+        Some(claiming) => format!("{}, until it has succeeded", claiming.id),
+        None if matches!(request.mode, Mode::Slots(_) | Mode::Shared) => "nothing".into(),
+        None => "nothing (cron's minute is claimed when cron is the caller, unless --lock-only)".into(),
+    };
+    [
+        ("node", request.who.node.clone()),
+        ("lock", format!("{} with a TTL of {}, {waiting}", request.mode, span(request.ttl))),
+        ("claim", claim),
+    ]
+}
+
+pub fn failure(backend: &Backend, request: &Request, failure: Failure) -> Error {
+    match failure {
+        Failure::Store(fault) => backend.error(&fault),
+        Failure::Refused(Refusal::Nested(wanted)) => Exit::Usage.because(format!(
+            "the run that started this one holds the key, but not with {wanted}; use another key"
+        )),
+        Failure::Refused(Refusal::Disagreement { node, mode }) => Exit::Config.because(format!(
+            "{node} uses this key with {mode}, and this host with {}; use the same on every host",
+            request.mode
+        )),
+        Failure::Cancelled => Exit::Lost.because("interrupted"),
+    }
+}

@@ -1,0 +1,67 @@
+//! What a run needs of the machine that it is on: processes, signals and a clock.
+
+#![expect(async_fn_in_trait, reason = "a run has one thread, so no future need be Send")]
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::clock::Moment;
+use crate::exit::{Result, Status};
+use crate::job::{Ending, Order, Spec, Variables};
+use crate::lock::Report;
+use crate::log::Log;
+
+pub trait Host {
+    type Job<'a>: RunningJob
+    where
+        Self: 'a;
+
+    /// What is kept from the start of a run until its end is told.
+    type Alerts;
+
+    fn now() -> Moment;
+
+    fn new_run_id(&self) -> Uuid;
+
+    /// An error means that the command was not started.
+    fn start_job(&self, spec: &Spec) -> Result<Self::Job<'_>>;
+
+    /// The signal that asked cronlock to stop, if one has come.
+    fn interruption(&self) -> Option<i32>;
+
+    /// Returns once there is such a signal.
+    async fn interrupted(&self);
+
+    fn run_started(&self, run_id: Uuid) -> Self::Alerts;
+
+    /// The key has been given back by now. `variables` are the job's.
+    async fn run_ended(&self, alerts: Self::Alerts, finished: &Finished, variables: Variables, log: &Log);
+}
+
+/// A job under its guard.
+pub trait RunningJob {
+    fn order(&self, order: Order);
+
+    /// Returns once the job is over. An error means that the command could not be executed.
+    async fn wait(&self) -> Result<Ending>;
+
+    /// The end of the job's output, if it was captured.
+    async fn output(&self) -> Option<String>;
+}
+
+/// How a run ended, for the caller and for the record.
+pub struct Finished {
+    pub status: Status,
+    pub report: Report,
+    pub has_started: bool,
+    /// The store has acknowledged the report.
+    pub is_recorded: bool,
+}
+
+impl Finished {
+    pub(super) fn unstarted(status: Status) -> Self {
+        let report = Report::new(crate::lock::Outcome::Failed, status.code(), Duration::ZERO);
+        Self { status, report, has_started: false, is_recorded: false }
+    }
+}

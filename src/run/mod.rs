@@ -1,0 +1,18 @@
+//! The life of one run: acquire, attempts, release, report. The simulation runs this very code, on
+//! a [`Host`] of its own.
+
+mod alerts;
+mod attempt;
+pub mod explain;
+mod host;
+mod linux;
+mod plan;
+mod runner;
+mod scope;
+pub mod task;
+
+pub use self::alerts::PingUrl;
+pub use self::host::{Finished, Host, RunningJob};
+pub use self::linux::run_here;
+pub use self::plan::{AlertPlan, Plan, Policy};
+pub use self::runner::{Conclusion, Runner};

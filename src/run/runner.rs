@@ -1,0 +1,199 @@
+//! The path of a run: acquire, run the job, release, report.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::attempt::Attempts;
+use super::explain;
+use super::host::Host;
+use super::plan::Plan;
+use super::scope::LockScope;
+use crate::exit::Status;
+use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Report, Skip};
+use crate::log::Log;
+use crate::store::Fault;
+
+/// For what is still worth trying once the job is over and we have been asked to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Conclusion {
+    /// What cronlock exits with.
+    pub status: Status,
+    /// Why nothing ran, if that was no error.
+    pub skip: Option<Skip>,
+}
+
+pub struct Runner<'a, H> {
+    plan: &'a Plan,
+    host: &'a H,
+    log: &'a Log,
+    lock: Lock,
+    /// Take no further shard.
+    halt: watch::Sender<bool>,
+    /// The first failure, else a success, once anything has run or gone wrong.
+    status: Cell<Option<Status>>,
+    skip: RefCell<Option<(Uuid, Skip)>>,
+}
+
+impl<'a, H: Host> Runner<'a, H> {
+    pub fn new(plan: &'a Plan, host: &'a H, log: &'a Log) -> Self {
+        Self {
+            plan,
+            host,
+            log,
+            lock: Lock::new(plan.request.clone()),
+            halt: watch::Sender::new(false),
+            status: Cell::new(None),
+            skip: RefCell::new(None),
+        }
+    }
+
+    pub async fn run(&self) -> Conclusion {
+        let Plan { key, backend, request, policy, .. } = self.plan;
+        if !policy.early_by.is_zero() {
+            let _ = timeout(policy.early_by, self.host.interrupted()).await;
+        }
+        let worker = async |_| {
+            let mut link = Link { clock: H::now, ..backend.link(key) };
+            while self.run_one(&mut link).await && !self.lock.is_spent() {}
+            link.close().await;
+        };
+        join_all((0..policy.parallel.clamp(1, request.mode.shard_count())).map(worker)).await;
+        if let Some(status) = self.status.get() {
+            return Conclusion { status, skip: None };
+        }
+        let (run_id, skip) = self.skip.take().unwrap_or((Uuid::nil(), Skip::NoShardLeft));
+        self.report_skip(&skip, &self.log.of_run(run_id));
+        Conclusion { status: Status::Code(policy.skip_code), skip: Some(skip) }
+    }
+
+    /// One run, from acquiring to reporting. Returns whether to look for another shard.
+    async fn run_one(&self, link: &mut Link) -> bool {
+        let run_id = self.host.new_run_id();
+        let log = &self.log.of_run(run_id);
+        let Some(mut scope) = self.acquire(link, run_id, log).await else { return false };
+        log.info("started", explain::start(&scope));
+        let alerts = self.host.run_started(run_id);
+
+        let mut attempts = Attempts::new(self.plan, self.host, log, run_id, &scope);
+        let mut finished = attempts.run(scope.held()).await;
+        let was_cut_short = matches!(finished.report.outcome, Outcome::Lost | Outcome::Stopped);
+        let may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
+        let report = finished.has_started.then_some(&finished.report);
+        finished.is_recorded = self.give_back(scope, report, log).await;
+        self.note(Some(finished.status), !may_go_on);
+
+        log.info("finished", explain::end(&finished.report));
+        self.host.run_ended(alerts, &finished, attempts.variables(), log).await;
+        if attempts.store_forgot() {
+            name_unsafe_settings(link, log).await;
+        }
+        may_go_on
+    }
+
+    /// `None` if the job is not to run, with the reason noted.
+    async fn acquire<'l>(&'l self, link: &'l mut Link, run_id: Uuid, log: &Log) -> Option<LockScope<'l>> {
+        let Plan { backend, request, policy, .. } = self.plan;
+        let scope = match self.lock.acquire(link, run_id, self.cancelled()).await {
+            Ok(Acquired::Held(held)) => LockScope::Own(held),
+            Ok(Acquired::Nested(ancestor)) => LockScope::Ancestor(ancestor),
+            Ok(Acquired::Skipped(skip)) => {
+                self.skip.replace(Some((run_id, skip)));
+                return None;
+            }
+            Err(Failure::Store(fault @ Fault::Unreachable(_))) if policy.runs_without_store => {
+                log.error("unlocked", format!("{}; running unlocked", backend.error(&fault).message));
+                LockScope::Unlocked
+            }
+            Err(Failure::Cancelled) => {
+                self.note(self.host.interruption().map(Status::Signal), true);
+                return None;
+            }
+            Err(failure) => {
+                self.note(Some(log.fail(explain::failure(backend, request, failure))), true);
+                return None;
+            }
+        };
+        let Some(signal) = self.host.interruption() else { return Some(scope) };
+        self.give_back(scope, None, log).await;
+        self.note(Some(Status::Signal(signal)), true);
+        None
+    }
+
+    /// With no report the job never started, and its claim goes back too. Returns whether the store
+    /// took it. A failure here never changes the job's status.
+    async fn give_back(&self, scope: LockScope<'_>, report: Option<&Report>, log: &Log) -> bool {
+        let LockScope::Own(held) = scope else { return false };
+        let release = async {
+            match report {
+                Some(report) => held.release(report).await,
+                None => held.abandon().await.map(|()| None),
+            }
+        };
+        let shutdown = async {
+            self.host.interrupted().await;
+            sleep(SHUTDOWN_GRACE).await;
+            Err(Fault::unreachable("no answer before we were asked to stop"))
+        };
+        let result = tokio::select! { biased; result = release => result, result = shutdown => result };
+        match &result {
+            Ok(Some(pause)) => log.error("breaker_opened", explain::pause(pause)),
+            Err(fault) if report.is_none_or(|report| report.outcome != Outcome::Lost) => {
+                let cause = self.plan.backend.error(fault).message;
+                log.error(
+                    "release_failed",
+                    format!("{cause}; the result is not recorded, and the lock will expire by itself"),
+                );
+            }
+            _ => {}
+        }
+        result.is_ok()
+    }
+
+    async fn cancelled(&self) {
+        let mut halt = self.halt.subscribe();
+        tokio::select! {
+            biased;
+            () = self.host.interrupted() => {}
+            _ = halt.wait_for(|halt| *halt) => {}
+        }
+    }
+
+    fn note(&self, status: Option<Status>, halt: bool) {
+        let has_failed = self.status.get().is_some_and(|earlier| earlier != Status::Code(0));
+        if status.is_some() && !has_failed {
+            self.status.set(status);
+        }
+        self.halt.send_modify(|halted| *halted |= halt);
+    }
+
+    fn report_skip(&self, skip: &Skip, log: &Log) {
+        let ours = &self.plan.request.who.program;
+        match skip {
+            Skip::Claimed { claim_id, node, programs, .. } if !programs.contains(ours) => {
+                let clash = format!(
+                    "{claim_id} was claimed by {node} for a different program, {}",
+                    programs.join(", ")
+                );
+                log.error("skipped", format!("skipped {ours}: {clash}; give each job a key of its own"));
+            }
+            // Under cron any byte is a mail.
+            _ if self.plan.caller.is_cron() => {
+                log.info("skipped", format!("skipped: {}", explain::skip(skip)))
+            }
+            _ => log.notice("skipped", format!("skipped: {}", explain::skip(skip))),
+        }
+    }
+}
+
+/// For a store that lost or forgot a lease, as one that evicts keys does.
+async fn name_unsafe_settings(link: &mut Link, log: &Log) {
+    for finding in timeout(SHUTDOWN_GRACE, link.store.inspect()).await.into_iter().flatten().flatten() {
+        log.error("unsafe_backend", format!("{}; {}", finding.problem, finding.remedy));
+    }
+}

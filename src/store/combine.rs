@@ -1,0 +1,101 @@
+//! What a quorum and a fallback both do with the answers of several stores.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::record::revision_of;
+use crate::store::{Fault, Finding, Renewal, Result, Snapshot, Store};
+
+/// A store, and its URL as it may be shown.
+pub struct Member {
+    pub name: String,
+    pub store: Box<dyn Store>,
+}
+
+/// The time is counted in slices, so that a store is not blamed for a freeze of this process.
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    const SLICES: u32 = 4;
+    let mut call = std::pin::pin!(call);
+    for _ in 0..SLICES {
+        if let Ok(result) = tokio::time::timeout(limit / SLICES, &mut call).await {
+            return result;
+        }
+    }
+    Err(Fault::unreachable("no answer"))
+}
+
+pub(super) fn blame(name: &str, fault: Fault) -> Fault {
+    match fault {
+        Fault::Unreachable(cause) => Fault::Unreachable(format!("{name}: {cause}")),
+        Fault::Refused(cause) => Fault::Refused(format!("{name}: {cause}")),
+    }
+}
+
+/// One fault for several. It is final only if they all are.
+pub(super) fn together(faults: &[Fault]) -> Fault {
+    let text = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
+    if faults.iter().all(|fault| matches!(fault, Fault::Refused(_))) {
+        Fault::Refused(text)
+    } else {
+        Fault::Unreachable(text)
+    }
+}
+
+/// What one member's inspection adds to the whole. A member that is away is a finding too.
+pub(super) async fn inspect(
+    name: &str,
+    limit: Duration,
+    call: impl Future<Output = Result<Vec<Finding>>>,
+) -> Vec<Finding> {
+    let result = within(limit, call).await;
+    let away = |fault: Fault| {
+        vec![Finding { problem: fault.to_string(), remedy: "bring it back before another fails".into() }]
+    };
+    let named = |finding: Finding| Finding { problem: format!("{name}: {}", finding.problem), ..finding };
+    result.unwrap_or_else(away).into_iter().map(named).collect()
+}
+
+/// Adds what another store knows: a lease counts if any store has it, and the latest entry wins.
+pub(super) fn absorb(into: &mut Snapshot, other: Snapshot) {
+    into.leases.extend(other.leases);
+    into.uptime = into.uptime.into_iter().chain(other.uptime).min();
+    for (name, text) in other.entries {
+        let is_later = |ours: &String| *ours != text && revision_of(ours) < revision_of(&text);
+        if into.entries.get(&name).is_none_or(is_later) {
+            into.entries.insert(name, text);
+        }
+    }
+}
+
+pub(super) fn state_revision(snapshot: &Snapshot) -> u64 {
+    snapshot.used_state().map_or(0, revision_of)
+}
+
+/// Each key with its latest state. That is good enough to show, though not to decide by.
+pub(super) fn merge_scans(
+    scans: impl IntoIterator<Item = Vec<(String, Snapshot)>>,
+) -> Vec<(String, Snapshot)> {
+    let mut keys = BTreeMap::<String, Snapshot>::new();
+    for (key, mut snapshot) in scans.into_iter().flatten() {
+        let ours = keys.entry(key).or_default();
+        if ours.state.is_none()
+            || (ours.state != snapshot.state && state_revision(ours) < state_revision(&snapshot))
+        {
+            std::mem::swap(ours, &mut snapshot);
+        }
+        absorb(ours, snapshot);
+    }
+    keys.into_iter().collect()
+}
+
+pub(super) fn renewal(answers: &[Renewal]) -> Renewal {
+    let kept = answers.iter().filter_map(|answer| match answer {
+        Renewal::Kept(granted) => Some(*granted),
+        Renewal::Partial | Renewal::Gone => None,
+    });
+    match kept.clone().min() {
+        Some(shortest) if kept.count() == answers.len() => Renewal::Kept(shortest),
+        _ if answers.iter().all(|answer| *answer == Renewal::Gone) => Renewal::Gone,
+        _ => Renewal::Partial,
+    }
+}

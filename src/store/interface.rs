@@ -1,0 +1,201 @@
+//! What cronlock needs of a store.
+//!
+//! A store knows nothing of locks. For each key it keeps three things:
+//!
+//! - the *state*, one text that changes only by compare-and-set on its [`Version`];
+//! - *entries*, named texts that are kept until deleted and read only when asked for;
+//! - *leases*, bare names that vanish unless they are renewed in time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+/// The most entries that one read asks for, and that one change puts and deletes in all.
+pub const MAX_ENTRIES_PER_CALL: usize = 100;
+
+/// One namespace of one backend. It connects on first use, and again after a failure.
+///
+/// A call may never return, so the caller sets the deadline, and may drop the call at any point.
+/// A key is up to 200 bytes of any text. An entry's name is up to 100 of `a-z`, `0-9` and `-`.
+#[async_trait(?Send)]
+pub trait Store {
+    /// Sees every commit that returned before this call began. Gives the entries in `names`.
+    async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot>;
+
+    /// Applies all of `change` if the key is still at `version`, and otherwise none of it.
+    /// After an error the change may have been applied, or may yet be.
+    async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit>;
+
+    /// Extends a lease that is still there, and leaves the version alone. If the lease expires
+    /// while the call is under way, others may see it gone, so a late answer must not be trusted.
+    async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal>;
+
+    /// Removes all that is stored under the key, if it is still at `version`.
+    async fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
+
+    /// Every key that has a state, in any order, each with a snapshot that has no entries.
+    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
+
+    /// The server's settings that put the promises at risk.
+    async fn inspect(&mut self) -> Result<Vec<Finding>>;
+
+    /// From now on, notifies `notifier` when a commit wakes this lease, when the connection breaks, and
+    /// once as soon as it is listening. It is a hint only, and it replaces any earlier watch.
+    /// Returns false if this store cannot notify, so that it has to be polled.
+    fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool;
+
+    /// Says goodbye to a server that would otherwise keep a session.
+    async fn close(&mut self) {}
+}
+
+pub type Notifier = Arc<Notify>;
+
+pub type LeaseId = Uuid;
+
+/// Names one commit of one key. It is not used again, even by a store that lost its data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version(pub i64);
+
+impl Version {
+    /// The version of a key that has no state.
+    pub const ABSENT: Self = Self(0);
+
+    /// A new version, for stores that have none of their own.
+    pub fn random() -> Self {
+        Self(Uuid::new_v4().as_u64_pair().1.cast_signed())
+    }
+}
+
+/// A key at one instant.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub version: Version,
+    /// The store's clock.
+    pub now: Timestamp,
+    pub state: Option<String>,
+    pub entries: BTreeMap<String, String>,
+    /// The leases that have not expired.
+    pub leases: BTreeSet<LeaseId>,
+    /// How long the server has surely been up, if it is of a kind that forgets on a restart.
+    pub uptime: Option<Duration>,
+    /// Some of the stores behind this one had no say.
+    pub degraded: bool,
+}
+
+impl Snapshot {
+    /// The state, if the key has been used. An empty one, as a quorum's vote leaves, counts as absent.
+    pub fn used_state(&self) -> Option<&str> {
+        self.state.as_deref().filter(|text| !text.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    pub state: String,
+    /// Entries to create or overwrite. No name stands twice in `put` and `delete`.
+    pub put: Vec<(String, String)>,
+    /// Entries to remove. They need not exist.
+    pub delete: Vec<String>,
+    pub lease: Option<LeaseChange>,
+    /// Leases whose watchers should look again. They need not exist.
+    pub wake: Vec<LeaseId>,
+    /// The change means nothing once this machine has restarted, so a store that lives on this
+    /// machine need not wait for the disk.
+    pub transient: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub ttl: Duration,
+}
+
+impl Lease {
+    /// The TTL for a store that counts milliseconds. It is one more, as the store rounds its clock down.
+    pub(super) fn millis(self) -> i64 {
+        (self.ttl.as_nanos().div_ceil(1_000_000) + 1).try_into().unwrap_or(i64::MAX)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseChange {
+    /// Creates the lease, or gives it its full time again.
+    Start(Lease),
+    /// Removes the lease. It need not exist.
+    End(LeaseId),
+}
+
+impl Change {
+    /// The lease that this change starts.
+    pub fn started(&self) -> Option<Lease> {
+        match self.lease {
+            Some(LeaseChange::Start(lease)) => Some(lease),
+            _ => None,
+        }
+    }
+
+    /// The answer of a store that applied this change and grants any TTL as asked.
+    pub fn done(&self, version: Version) -> Commit {
+        Commit::Done { version, granted: self.started().map(|lease| lease.ttl) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// A lease that the change started lasts at least `granted` from when the call began.
+    Done { version: Version, granted: Option<Duration> },
+    /// Read again. On a quorum the change may be there all the same.
+    Conflict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    /// The lease lasts at least this long from when the call began.
+    Kept(Duration),
+    /// Only some of the stores behind this one have it. Starting it again mends that.
+    Partial,
+    Gone,
+}
+
+/// Something that an operator should put right.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub problem: String,
+    pub remedy: String,
+}
+
+/// Why a call failed. The text gives the cause, and for a refusal the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Trying again may help: the server is down, busy, full of clients or changing leader.
+    Unreachable(String),
+    /// Trying again will not help: a wrong password, an unknown CA, a corrupt file.
+    Refused(String),
+}
+
+pub type Result<T> = std::result::Result<T, Fault>;
+
+impl Fault {
+    pub fn unreachable(cause: impl fmt::Display) -> Self {
+        Self::Unreachable(cause.to_string())
+    }
+
+    pub fn refused(cause: impl fmt::Display) -> Self {
+        Self::Refused(cause.to_string())
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Unreachable(cause) | Self::Refused(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,191 @@
+//! Every time limit that follows from `--connect-timeout` or `--ttl`. No other file divides either.
+//!
+//! The tests below are the inequalities that the promises rest on.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+
+/// The longest pause between two tries at a renewal.
+const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// A store that has not answered for this long is unavailable. It is `--connect-timeout`.
+    pub give_up_after: Duration,
+    /// A call with no answer for this long is also sent on a new connection.
+    pub hedge_after: Duration,
+    /// The same for a lone server that starts a process for each login. When it is slow it is more
+    /// often crowded than gone, and a second login only adds to the crowd.
+    pub hedge_costly_login_after: Duration,
+    /// A member of a quorum with no answer for this long has no say in that call.
+    pub drop_member_after: Duration,
+    /// A store of a fallback with no answer for this long counts as down.
+    pub pass_over_after: Duration,
+    /// How long each store of a quorum or a fallback may take to show its settings.
+    pub inspect_within: Duration,
+    /// For the TTL that is asked for. A store may grant another, which then has its own.
+    pub lease: LeaseTiming,
+}
+
+impl Timing {
+    pub fn new(connect_timeout: Duration, ttl: Duration) -> Self {
+        Self {
+            give_up_after: connect_timeout,
+            hedge_after: connect_timeout / 4,
+            hedge_costly_login_after: connect_timeout / 2,
+            drop_member_after: connect_timeout / 2,
+            pass_over_after: connect_timeout / 4,
+            inspect_within: connect_timeout / 4,
+            lease: LeaseTiming::of(ttl),
+        }
+    }
+}
+
+/// The life of a lease. Each `_at` counts from the sending of its last successful renewal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseTiming {
+    /// The next renewal is sent.
+    pub renew_at: Duration,
+    /// The answer that admits a job must have come, so that the job starts with time in hand.
+    pub admit_by: Duration,
+    /// The job gets TERM.
+    pub term_at: Duration,
+    /// The job gets KILL.
+    pub kill_at: Duration,
+    /// The kernel kills a guard that has been frozen, and with it the job.
+    pub last_resort_at: Duration,
+    /// The store may give the key to another run.
+    pub ttl: Duration,
+
+    /// The longest pause between two tries at a renewal.
+    pub retry_pause: Duration,
+    /// Takes the place of [`Timing::hedge_after`] for a holder, where it is shorter.
+    pub hedge_after: Duration,
+    /// The same for a session, which must be resumed on the new connection before it can be used.
+    pub hedge_session_after: Duration,
+    /// Takes the place of [`Timing::pass_over_after`] for a holder, where it is shorter.
+    pub pass_over_after: Duration,
+}
+
+impl LeaseTiming {
+    pub fn of(ttl: Duration) -> Self {
+        Self {
+            renew_at: ttl / 6,
+            admit_by: ttl / 2,
+            term_at: ttl / 100 * 75,
+            kill_at: ttl / 100 * 90,
+            last_resort_at: ttl / 100 * 95,
+            ttl,
+            retry_pause: (ttl / 60).min(LONGEST_RENEWAL_PAUSE),
+            hedge_after: ttl / 20,
+            hedge_session_after: ttl / 30,
+            pass_over_after: ttl / 8,
+        }
+    }
+}
+
+/// The longest pause between tries at something that is given up after `limit`, so that even the
+/// slowest tries come a good many times.
+pub fn longest_pause_within(limit: Duration) -> Duration {
+    limit / 16
+}
+
+/// When a job must be gone unless its lease is renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadline {
+    pub sent: Moment,
+    pub ttl: Duration,
+}
+
+impl Deadline {
+    /// The store cannot have begun to count before the request was `sent`, so the lease lasts at
+    /// least until `sent + granted`, however late the answer came.
+    pub fn after(sent: Moment, granted: Duration) -> Self {
+        Self { sent, ttl: granted }
+    }
+
+    pub fn timing(self) -> LeaseTiming {
+        LeaseTiming::of(self.ttl)
+    }
+
+    pub fn next_renewal(self) -> Moment {
+        self.sent + self.timing().renew_at
+    }
+
+    pub fn term(self) -> Moment {
+        self.sent + self.timing().term_at
+    }
+
+    pub fn kill(self) -> Moment {
+        self.sent + self.timing().kill_at
+    }
+
+    /// From TERM to KILL.
+    pub fn grace(self) -> Duration {
+        self.kill().since(self.term())
+    }
+
+    pub fn last_resort(self) -> Moment {
+        self.sent + self.timing().last_resort_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From the shortest TTL that is allowed to the longest.
+    fn leases() -> impl Iterator<Item = LeaseTiming> {
+        [1, 2, 3, 10, 15, 40, 60, 300, 3600, 86_400].map(Duration::from_secs).into_iter().map(LeaseTiming::of)
+    }
+
+    #[test]
+    fn a_job_is_gone_before_its_lease() {
+        for lease in leases() {
+            let order = [
+                lease.renew_at,
+                lease.admit_by,
+                lease.term_at,
+                lease.kill_at,
+                lease.last_resort_at,
+                lease.ttl,
+            ];
+            assert!(order.is_sorted_by(|earlier, later| earlier < later), "{lease:?}");
+        }
+    }
+
+    /// At worst the outage begins just before a renewal, and a try has just been lost when it ends.
+    #[test]
+    fn a_renewal_gets_through_after_an_outage_of_half_the_ttl() {
+        for lease in leases() {
+            let outage_ends = lease.renew_at + lease.ttl / 2;
+            assert!(outage_ends + lease.hedge_after + lease.retry_pause < lease.term_at, "{lease:?}");
+            // One try finds a server, and one resumes the session.
+            assert!(outage_ends + lease.hedge_session_after * 2 < lease.term_at, "{lease:?}");
+        }
+    }
+
+    /// A renewal is at most three calls: renew, read, and a commit that mends the lease.
+    #[test]
+    fn a_holder_can_wait_for_a_hung_store_of_a_fallback_in_every_call() {
+        for lease in leases() {
+            assert!(lease.renew_at + lease.pass_over_after * 3 < lease.term_at, "{lease:?}");
+        }
+    }
+
+    /// An acquire is a read and a commit.
+    #[test]
+    fn a_hung_store_leaves_time_to_acquire_elsewhere() {
+        for seconds in [1, 10, 600] {
+            let timing = Timing::new(Duration::from_secs(seconds), Duration::from_mins(1));
+            assert!(timing.hedge_after * 2 < timing.give_up_after);
+            assert!(timing.pass_over_after * 2 < timing.give_up_after);
+            assert!(timing.hedge_after < timing.drop_member_after);
+            assert!(timing.drop_member_after < timing.give_up_after);
+            assert!(timing.hedge_costly_login_after < timing.give_up_after);
+        }
+    }
+}
