@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Command, ValueEnum, value_parser};
-use jiff::tz::TimeZone;
 
 use super::values::{parse_name, parse_namespace, parse_positive_span, parse_ttl, parse_wait};
 use crate::lock::{Key, MAX_KEPT_RUNS, Wait};
-use crate::schedule::{Schedule, parse_zone};
+use crate::schedule::{Schedule, Zone};
 use crate::text::parse_span;
 
 pub const MAX_SHARDS: u32 = 100_000;
@@ -89,21 +88,21 @@ pub struct ClaimOptions {
     ///
     /// Five fields, six with seconds first, or @daily and the like. It claims the latest firing,
     /// so it also catches up a missed one. Under cron it is needed only with random delays.
-    #[arg(long, value_name = "EXPR", conflicts_with_all = ["id", "lock_only", "slots", "shared"])]
+    #[arg(long, value_name = "EXPR", conflicts_with_all = ["id", "lock_only", "shared"])]
     pub schedule: Option<Schedule>,
 
     /// The time zone of --schedule [default: the host's]
-    #[arg(long, value_name = "ZONE", value_parser = parse_zone, hide_short_help = true)]
-    pub tz: Option<TimeZone>,
+    #[arg(long, value_name = "ZONE", hide_short_help = true)]
+    pub tz: Option<Zone>,
 
     /// Skip a firing that is older than this
-    #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true, conflicts_with_all = ["id", "lock_only", "slots", "shared"])]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true, conflicts_with_all = ["id", "lock_only", "shared"])]
     pub max_late: Option<Duration>,
 
     /// Run until it has succeeded once for this text
     ///
     /// For a commit, an invoice or a migration. A success is remembered for 30 days.
-    #[arg(long, value_name = "TEXT", value_parser = parse_name, conflicts_with_all = ["lock_only", "slots", "shared"])]
+    #[arg(long, value_name = "TEXT", value_parser = parse_name, conflicts_with_all = ["lock_only", "shared"])]
     pub id: Option<String>,
 
     /// Claim no firing, even under cron: only take turns
@@ -172,7 +171,15 @@ pub struct SharingOptions {
     #[arg(long, conflicts_with_all = ["slots", "shared", "shards"], hide_short_help = true)]
     pub replace: bool,
 
+    /// Run each firing once, but do not wait for earlier firings to end
+    ///
+    /// For a dispatcher that cron starts every minute, and that keeps its own tasks apart.
+    #[arg(long, conflicts_with_all = ["slots", "shared", "shards", "replace", "lock_only"], hide_short_help = true)]
+    pub overlap: bool,
+
     /// Let up to N run at once
+    ///
+    /// By itself it claims no firing. With --schedule or --id, each of those runs once.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SLOTS), conflicts_with_all = ["shared", "shards"], hide_short_help = true)]
     pub slots: Option<u32>,
 

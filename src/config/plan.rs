@@ -18,7 +18,7 @@ use crate::lock::{Breaker, ClaimId, ClaimRequest, Key, Mode, Process, Request, R
 use crate::procfs;
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
-use crate::schedule::{Schedule, host_zone};
+use crate::schedule::{Schedule, Zone};
 
 /// Longer than the longest day, so that it also outlasts a host in the wrong time zone.
 const KEEP_FIRING: Duration = Duration::from_hours(25);
@@ -46,7 +46,9 @@ impl Plan {
         let ping = ping.or_exit(settings.sources.get("ping").map_or(Exit::Usage, Source::blame))?;
         let now = Timestamp::now();
         let (mode, shard_names) = mode(settings)?;
-        let may_claim = !claim.lock_only && matches!(mode, Mode::Exclusive | Mode::Shards(_));
+        let may_claim = !claim.lock_only
+            && !sharing.shared
+            && (sharing.slots.is_none() || claim.schedule.is_some() || claim.id.is_some());
         let claiming = if may_claim { claiming(claim, caller, now)? } else { None };
         check_dependencies(settings, claiming.as_ref())?;
 
@@ -61,8 +63,8 @@ impl Plan {
             },
             program: task.name(),
             utc_offset: by_host_zone
-                .then(host_zone)
-                .and_then(|zone| Some(zone.ok()?.to_offset(now).seconds())),
+                .then(Zone::of_process)
+                .and_then(|zone| Some(zone.ok()?.rules.to_offset(now).seconds())),
         };
         let request = Request {
             who,
@@ -123,7 +125,7 @@ fn mode(settings: &Settings<Options>) -> Result<(Mode, Vec<String>)> {
     };
     let is_unique = names.iter().collect::<BTreeSet<_>>().len() == names.len();
     match &names[..] {
-        [] if sharing.shared => Ok((Mode::Shared, names)),
+        [] if sharing.shared || sharing.overlap => Ok((Mode::Shared, names)),
         [] => Ok((sharing.slots.map_or(Mode::Exclusive, Mode::Slots), names)),
         _ if settings.options.lease.on_unavailable == OnUnavailable::Run => {
             refuse("cannot be used with --on-unavailable run, as only the backend can hand out shards")
@@ -167,7 +169,7 @@ fn scheduled(
     caller: Caller,
     now: Timestamp,
 ) -> anyhow::Result<ClaimRequest> {
-    let zone = options.tz.clone().map_or_else(host_zone, Ok)?;
+    let zone = options.tz.clone().map_or_else(Zone::of_process, Ok)?.rules;
     let launch = match caller {
         Caller::Cron(launch) if !schedule.has_seconds() && between(launch, now) < RECENT_LAUNCH => launch,
         _ => now,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::shell::{Command, Script, is_plain};
-use super::{Job, base_name, is_among};
+use super::{Entry, base_name, is_among};
 use crate::digest::digest;
 
 const DIGITS: usize = 8;
@@ -44,7 +44,7 @@ impl Keys {
 }
 
 /// Fleets depend on it staying the same in every release. Spacing and comments do not change it.
-pub fn stem(job: &Job, owner: &[u8], script: &Script) -> String {
+pub fn stem(job: &Entry, owner: &[u8], script: &Script) -> String {
     let mut identity = [job.user.unwrap_or(owner), job.times.fields().join(" ").as_bytes()].join(&0);
     for item in &script.items {
         identity.push(0);

@@ -1,9 +1,10 @@
-//! Crontab text, read as cron reads it. It is bytes throughout, and nothing here touches a file.
+//! Crontab text, read as cron reads it. It is bytes throughout.
 
 pub mod call;
 mod key;
 pub mod shell;
 mod span;
+pub mod spool;
 pub mod times;
 pub mod wrap;
 
@@ -87,11 +88,11 @@ pub struct Line<'a> {
     /// With its newline, if it has one.
     pub text: &'a [u8],
     /// None for a blank line, a comment or a variable. An error says why cron cannot read it.
-    pub job: Option<Result<Job<'a>, String>>,
+    pub job: Option<Result<Entry<'a>, String>>,
 }
 
 #[derive(Clone)]
-pub struct Job<'a> {
+pub struct Entry<'a> {
     pub cron: Cron,
     pub times: Times<'a>,
     pub user: Option<&'a [u8]>,
@@ -125,13 +126,13 @@ pub fn lines(text: &[u8], format: Format) -> impl Iterator<Item = Line<'_>> {
                 job = Some(Err("the variable has no value; write \"\" after the =".into()));
             }
         } else if !content.is_empty() {
-            job = Some(Job::parse(content, format, variables, markers.cover_job()));
+            job = Some(Entry::parse(content, format, variables, markers.cover_job()));
         }
         Line { number, text, job }
     })
 }
 
-impl<'a> Job<'a> {
+impl<'a> Entry<'a> {
     fn parse(
         line: &'a [u8],
         Format { cron, has_user_field }: Format,

@@ -6,7 +6,7 @@ use super::call::{Call, outside_the_lock};
 use super::key::{self, Keys};
 use super::shell::{Script, Word, is_plain, leave_work_behind, quote, unquote};
 use super::span::Span;
-use super::{Cron, Format, Handover, Job, Line, base_name, contains, is_among, lines};
+use super::{Cron, Entry, Format, Handover, Line, base_name, contains, is_among, lines};
 use crate::schedule::Schedule;
 
 const SHELLS: [&[u8]; 7] = [b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh"];
@@ -76,7 +76,7 @@ impl Rewrite {
         text: &[u8],
         format: Format,
         choice: &Choice,
-        mut change: impl FnMut(&Job, Chosen) -> Outcome,
+        mut change: impl FnMut(&Entry, Chosen) -> Outcome,
     ) -> Self {
         let mut rewrite = Self::default();
         for line in lines(text, format) {
@@ -149,7 +149,12 @@ pub fn unwrap(text: &[u8], format: Format, choice: &Choice) -> Rewrite {
     })
 }
 
-fn refuse_unfit(job: &Job, handover: &Handover, span: &Span, setting: &Setting) -> Result<(), &'static str> {
+fn refuse_unfit(
+    job: &Entry,
+    handover: &Handover,
+    span: &Span,
+    setting: &Setting,
+) -> Result<(), &'static str> {
     let (script, shell) = (&handover.script, base_name(job.shell()));
     let may_be_dash =
         shell == b"dash" || (shell == b"sh" && matches!(job.cron, Cron::Debian | Cron::Supercronic));
@@ -183,7 +188,7 @@ fn host_local(script: &Script) -> Option<&str> {
 }
 
 /// All that goes before the job, up to `-- `.
-fn prefix(job: &Job, span: &Span, key: &str, setting: &Setting) -> Result<Vec<u8>, &'static str> {
+fn prefix(job: &Entry, span: &Span, key: &str, setting: &Setting) -> Result<Vec<u8>, &'static str> {
     let mut prefix = [&setting.program[..], b" run --key ", key.as_bytes()].concat();
     if job.needs_schedule() || span.is_in_background {
         let expression = job.times.expression();
@@ -207,7 +212,7 @@ fn prefix(job: &Job, span: &Span, key: &str, setting: &Setting) -> Result<Vec<u8
 }
 
 /// The shortest form that gives back the original when it is unwrapped.
-fn wrapped(job: &Job, handover: &Handover, span: &Span, prefix: &[u8]) -> Result<Vec<u8>, String> {
+fn wrapped(job: &Entry, handover: &Handover, span: &Span, prefix: &[u8]) -> Result<Vec<u8>, String> {
     let place = handover.source(span.place.clone());
     let (before, body, after) =
         (&job.command[..place.start], &job.command[place.clone()], &job.command[place.end..]);
@@ -228,7 +233,7 @@ fn wrapped(job: &Job, handover: &Handover, span: &Span, prefix: &[u8]) -> Result
 }
 
 /// `command` stands in the place of the job's own.
-fn unwrapped(job: &Job, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u8>>, &'static str> {
+fn unwrapped(job: &Entry, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u8>>, &'static str> {
     let handover = Handover::new(command, job.cron)?;
     let mut calls = handover.script.commands().filter_map(|command| Call::all_in(command).next());
     let Some(call) = calls.next() else { return Ok(None) };
@@ -264,7 +269,7 @@ fn unwrapped(job: &Job, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u8>
     Ok(Some([before, shell, &command[source(first).start..]].concat()))
 }
 
-fn warnings(job: &Job, span: &Span, setting: &Setting) -> Vec<&'static str> {
+fn warnings(job: &Entry, span: &Span, setting: &Setting) -> Vec<&'static str> {
     let sleeps = span.commands().any(|command| match command.program() {
         b"sleep" => command.words.iter().any(|word| word.has_substitution),
         b"perl" | b"python" | b"python3" => command.words.iter().any(|word| contains(&word.value, b"sleep")),

@@ -82,6 +82,8 @@ pub struct Snapshot {
     pub entries: BTreeMap<String, String>,
     /// The leases that have not expired.
     pub leases: BTreeSet<LeaseId>,
+    /// How long each of them has left, in a store whose clock can be set back.
+    pub time_left: BTreeMap<LeaseId, Duration>,
     /// How long the server has surely been up, if it is of a kind that forgets on a restart.
     pub uptime: Option<Duration>,
     /// Some of the stores behind this one had no say.

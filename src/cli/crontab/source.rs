@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
 use super::host;
 use crate::config::file::home;
-use crate::crontab::{Cron, Format, contains};
+use crate::crontab::spool::call_crontab;
+use crate::crontab::{Cron, Format};
 use crate::exit::{Exit, OrExit, Result};
 use crate::files::{Access, create_folder, folder_of, stage};
 
@@ -175,19 +176,4 @@ impl Place {
         );
         Ok(text)
     }
-}
-
-fn call_crontab(user: Option<&str>, action: &str, input: Stdio) -> anyhow::Result<Vec<u8>> {
-    let mut command = Command::new("crontab");
-    command.args(user.into_iter().flat_map(|user| ["-u", user])).arg(action).env("LC_ALL", "C").stdin(input);
-    let output =
-        command.output().map_err(|error| anyhow!("crontab(1): {error}; install cron, or name a file"))?;
-    let says = |text: &str| contains(&output.stderr, text.as_bytes());
-    // The second wording is busybox's.
-    let has_none = action == "-l" && (says("no crontab for") || (says("can't open") && says("No such file")));
-    if !output.status.success() && !has_none {
-        let words = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        bail!("crontab(1) says: {words}");
-    }
-    Ok(output.stdout)
 }

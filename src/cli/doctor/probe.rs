@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::Check;
 use crate::fleet::{Forgotten, Record, Search, Since, search_all};
 use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Process, Report, Request, Who};
-use crate::schedule::host_zone;
+use crate::schedule::Zone;
 use crate::store::retry::retry_until;
 use crate::store::{Fault, Result};
 use crate::text::span;
@@ -39,8 +39,8 @@ pub async fn examine(link: &mut Link, node: &str, ttl: Duration, checks: &mut Ve
         .extend(findings.iter().map(|finding| Check::new("server", &finding.problem).needs(&finding.remedy)));
 
     let listing = search_all(link, &RECENT_RUNS).await?;
-    checks.push(match host_zone() {
-        Ok(zone) => time_zones(&listing.records, &zone),
+    checks.push(match Zone::of_process() {
+        Ok(zone) => time_zones(&listing.records, &zone.rules),
         Err(error) => Check::new("time-zone", error).needs("set this host's time zone, and install tzdata"),
     });
     let unreadable = |(key, fault)| Check::new("records", format!("{key} cannot be read")).needs(fault);

@@ -17,7 +17,7 @@ use crate::cli::SUBCOMMANDS;
 use crate::cli::output::print;
 use crate::crontab::call::{Call, outside_the_lock};
 use crate::crontab::shell::{Command, Script, Word};
-use crate::crontab::{Cron, Handover, Job, Variables, assignment, contains, lines};
+use crate::crontab::{Cron, Entry, Handover, Variables, assignment, contains, lines};
 use crate::exit::{Exit, Result, Status};
 use crate::lock::Key;
 use crate::store::url::without_logins;
@@ -105,7 +105,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn job(&mut self, job: &Job) {
+    fn job(&mut self, job: &Entry) {
         let (drops, most) = (file::what_cron_drops(self.crontab), job.cron.longest_command());
         if job.command.len() > most {
             self.find(format!("cron {drops}: the command is over {most} bytes; move it to a script"));
@@ -150,7 +150,7 @@ impl<'a> Check<'a> {
     }
 
     /// `is_known` says that the scene has all the variables that the call will have.
-    fn call(&mut self, job: &Job, call: &Call, scene: &Scene, is_known: bool) {
+    fn call(&mut self, job: &Entry, call: &Call, scene: &Scene, is_known: bool) {
         if call.frees_lock_early() {
             self.find("what it starts with & outlives the lock; move the & outside the quotes".into());
         }

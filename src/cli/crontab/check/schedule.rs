@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::config::options::Options;
-use crate::crontab::Job;
-use crate::schedule::{Schedule, host_zone, parse_zone};
+use crate::crontab::Entry;
+use crate::schedule::{Schedule, Zone};
 
 /// The firings after these many instants are compared. They spread over a year, and over all
 /// hours and weekdays.
@@ -24,7 +24,7 @@ const SECOND: Duration = Duration::from_secs(1);
 pub struct Schedules(HashMap<String, Option<Timestamp>>);
 
 impl Schedules {
-    pub fn fault(&mut self, job: &Job, options: &Options) -> Option<String> {
+    pub fn fault(&mut self, job: &Entry, options: &Options) -> Option<String> {
         let (claim, sharing) = (&options.claim, &options.sharing);
         let Some(schedule) = &claim.schedule else {
             let claims_minute =
@@ -36,13 +36,18 @@ impl Schedules {
             });
         };
         let (times, line_zone) = (job.times.expression(), job.zone().map(String::from_utf8_lossy));
-        let zone_name = claim.tz.as_ref().map(|zone| zone.iana_name().unwrap_or_default());
+        let zone_name = claim.tz.as_ref().map(|zone| zone.name.as_str());
         if times == schedule.to_string() && line_zone.as_deref() == zone_name {
             return None;
         }
         let compare = || {
-            let line_zone = line_zone.as_deref().map_or_else(host_zone, parse_zone)?;
-            first_miss(schedule, &claim.tz.clone().map_or_else(host_zone, Ok)?, &times.parse()?, &line_zone)
+            let line_zone = line_zone.as_deref().map_or_else(Zone)?;
+            first_miss(
+                schedule,
+                &claim.tz.clone().map_or_else(Zone::of_process, Ok)?.rules,
+                &times.parse()?,
+                &line_zone,
+            )
         };
         let question = format!("{times}\n{line_zone:?}\n{schedule}\n{zone_name:?}");
         // Times that `--schedule` cannot express, such as @reboot, give nothing to compare.

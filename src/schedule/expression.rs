@@ -1,4 +1,4 @@
-//! `--schedule`: which firing a call belongs to.
+//! One cron expression, and when it fires.
 
 use std::fmt;
 use std::str::FromStr;
@@ -54,14 +54,14 @@ impl Schedule {
 
     /// The latest firing at or before `launch`, unless the nearest is just ahead.
     pub fn firing_for(&self, launch: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
-        let last = self
-            .cron
-            .find_previous_occurrence(&launch.to_zoned_datetime(zone.clone()), true)
-            .ok()
-            .context(NEVER)?
-            .timestamp();
+        let last = self.at_or_before(launch, zone)?;
         let next = self.after(launch, zone)?;
         Ok(if between(launch, next) < EARLY.min(between(last, launch)) { next } else { last })
+    }
+
+    pub fn at_or_before(&self, time: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
+        let found = self.cron.find_previous_occurrence(&time.to_zoned_datetime(zone.clone()), true);
+        Ok(found.ok().context(NEVER)?.timestamp())
     }
 
     pub fn after(&self, time: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
@@ -79,30 +79,6 @@ const NEVER: &str = "the schedule never fires; check its day and month";
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)
-    }
-}
-
-pub fn parse_zone(name: &str) -> Result<TimeZone> {
-    // Any other name has jiff list the zone database, which adds a third to the cost of a run.
-    if name == "UTC" {
-        return Ok(TimeZone::UTC);
-    }
-    TimeZone::get(name)
-        .ok()
-        .context("no such time zone here; use a name such as UTC or Europe/Berlin, and install tzdata")
-}
-
-/// The zone that cron fires by. A host that names none is on UTC.
-pub fn host_zone() -> Result<TimeZone> {
-    if std::env::var_os("TZ").is_some() {
-        return TimeZone::try_system().ok().context("TZ names no known time zone; correct it, or give --tz");
-    }
-    // jiff would list the whole zone database to learn the zone's name, which we do not need.
-    match std::fs::read("/etc/localtime") {
-        Ok(rules) => {
-            TimeZone::tzif("Local", &rules).ok().context("/etc/localtime is damaged; repair it, or give --tz")
-        }
-        Err(_) => Ok(TimeZone::UTC),
     }
 }
 
