@@ -41,7 +41,7 @@ impl Schedules {
             return None;
         }
         let compare = || {
-            let line_zone = line_zone.as_deref().map_or_else(Zone)?;
+            let line_zone = line_zone.as_deref().map_or_else(Zone::of_process, str::parse)?.rules;
             first_miss(
                 schedule,
                 &claim.tz.clone().map_or_else(Zone::of_process, Ok)?.rules,
