@@ -52,7 +52,7 @@ const NETWORKED: [FsType; 5] = [
 /// service all find the same file, whatever their environment and whether or not there is a home.
 pub fn local(access: &Access) -> Opener {
     let path = PathBuf::from(format!("/var/tmp/cronlock-{}/local.db", geteuid()));
-    blocking::opener(File { path, private: true, namespace: access.namespace.clone() }, access)
+    blocking::opener(SqliteFile { path, private: true, namespace: access.namespace.clone() }, access)
 }
 
 pub fn at(path: &str, access: &Access) -> anyhow::Result<Opener> {
@@ -60,18 +60,19 @@ pub fn at(path: &str, access: &Access) -> anyhow::Result<Opener> {
         path.starts_with('/') && !path.ends_with('/') && !path.contains('?'),
         "an SQLite URL is the absolute path of a file, as in sqlite:///var/lib/cronlock/locks.db"
     );
-    let file = File { path: url::decode(path)?.into(), private: false, namespace: access.namespace.clone() };
+    let file =
+        SqliteFile { path: url::decode(path)?.into(), private: false, namespace: access.namespace.clone() };
     Ok(blocking::opener(file, access))
 }
 
-struct File {
+struct SqliteFile {
     path: PathBuf,
     /// Its folder stands where anyone could have made it first.
     private: bool,
     namespace: String,
 }
 
-impl File {
+impl SqliteFile {
     fn prepare_folder(&self) -> anyhow::Result<()> {
         let folder = self.path.parent().unwrap_or(Path::new("/"));
         fs::DirBuilder::new()
@@ -91,7 +92,7 @@ impl File {
     }
 }
 
-impl Server for File {
+impl Server for SqliteFile {
     type Driver = Sqlite;
 
     const LISTENS: bool = true;
@@ -123,10 +124,10 @@ struct Sqlite {
 }
 
 /// A key, the name of our clock, and milliseconds since boot and since 1970.
-type At<'a> = (String, &'a str, i64, i64);
+type SqliteParameters<'a> = (String, &'a str, i64, i64);
 
 impl Sqlite {
-    fn at(&self, key: &str) -> At<'_> {
+    fn at(&self, key: &str) -> SqliteParameters<'_> {
         (
             format!("{}{key}", self.prefix),
             &self.clock,

@@ -7,11 +7,12 @@ use anyhow::{Context, bail, ensure};
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use nix::unistd::{User, geteuid};
 
-use super::{Mysql, fault, literal};
-use crate::store::Result;
-use crate::store::blocking::Server;
+use super::driver::Mysql;
+use super::fault;
+use crate::store::blocking::{self, Server};
 use crate::store::tls::{SslMode, TlsFiles};
 use crate::store::url::Url;
+use crate::store::{Access, Opener, Result};
 
 /// The driver takes authorities only from a file. These hold the system's, by distribution.
 const SYSTEM_ROOTS: [&str; 4] = [
@@ -24,15 +25,19 @@ const SYSTEM_ROOTS: [&str; 4] = [
 /// The protocol's own limit. Giving one saves asking the server for its own.
 const MAX_PACKET: usize = 1 << 30;
 
-pub struct Address {
+pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
+    Ok(blocking::opener(MysqlServer::new(url, &access.namespace)?, access))
+}
+
+struct MysqlServer {
     plain: OptsBuilder,
     mode: SslMode,
     tls: Option<SslOpts>,
     namespace: String,
 }
 
-impl Address {
-    pub fn new(mut url: Url, namespace: &str) -> anyhow::Result<Self> {
+impl MysqlServer {
+    fn new(mut url: Url, namespace: &str) -> anyhow::Result<Self> {
         let socket = url.take("socket");
         let (mode, files) = take_tls(&mut url)?;
         url.refuse_other_options()?;
@@ -59,7 +64,7 @@ impl Address {
             ),
         };
         let tls = (mode != SslMode::Disable).then(|| ssl_options(mode, files)).transpose()?;
-        Ok(Self { plain, mode, tls, namespace: literal(namespace) })
+        Ok(Self { plain, mode, tls, namespace: namespace.into() })
     }
 
     fn log_in(&self) -> mysql::Result<Conn> {
@@ -81,13 +86,13 @@ impl Address {
     }
 }
 
-impl Server for Address {
+impl Server for MysqlServer {
     type Driver = Mysql;
 
     const IDLE_LIMIT: Option<Duration> = Some(Duration::from_secs(1));
 
     fn connect(&self, _attempt: usize) -> Result<Mysql> {
-        Ok(Mysql { conn: self.log_in()?, namespace: self.namespace.clone() })
+        Ok(Mysql::new(self.log_in()?, &self.namespace))
     }
 }
 

@@ -7,31 +7,42 @@ use postgres::error::SqlState;
 use postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::settings::{Settings, Target};
-use super::{Postgres, fault};
-use crate::store::blocking::Server;
+use super::driver::Postgres;
+use super::fault;
+use super::settings::{PostgresHost, PostgresSettings};
+use crate::store::blocking::{self, Server};
 use crate::store::tls::SslMode;
-use crate::store::{Fault, Result};
+use crate::store::url::Url;
+use crate::store::{Access, Fault, Opener, Result};
 
-pub struct Cluster {
-    settings: Settings,
+pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
+    let settings = PostgresSettings::resolve(url, &|name| std::env::var(name).ok())?;
+    let mut access = access.clone();
+    if settings.targets.len() == 1 {
+        access.timing.hedge_after = access.timing.hedge_costly_login_after;
+    }
+    Ok(blocking::opener(PostgresServer::new(settings, &access.namespace)?, &access))
+}
+
+struct PostgresServer {
+    settings: PostgresSettings,
     /// Absent if no connection can use it.
     tls: Option<MakeRustlsConnect>,
     namespace: String,
 }
 
-impl Cluster {
-    pub fn new(settings: Settings, namespace: &str) -> anyhow::Result<Self> {
-        let Settings { mode, files, targets, .. } = &settings;
-        let encrypts = *mode != SslMode::Disable && !targets.iter().all(Target::is_socket);
+impl PostgresServer {
+    fn new(settings: PostgresSettings, namespace: &str) -> anyhow::Result<Self> {
+        let PostgresSettings { mode, files, targets, .. } = &settings;
+        let encrypts = *mode != SslMode::Disable && !targets.iter().all(PostgresHost::is_socket);
         // Where libpq has a file of authorities, every mode checks against it.
         let check = if files.roots.is_some() { SslMode::VerifyCa.max(*mode) } else { *mode };
         let tls = encrypts.then(|| files.for_rustls(check)).transpose()?.map(MakeRustlsConnect::new);
         Ok(Self { settings, tls, namespace: namespace.into() })
     }
 
-    fn config(&self, target: &Target) -> Config {
-        let Settings { user, database, application, options, channel_binding, .. } = &self.settings;
+    fn config(&self, target: &PostgresHost) -> Config {
+        let PostgresSettings { user, database, application, options, channel_binding, .. } = &self.settings;
         let mut config = Config::new();
         config.host(&target.host).port(target.port).user(user).dbname(database);
         config.application_name(application).channel_binding(*channel_binding);
@@ -49,7 +60,7 @@ impl Cluster {
         config
     }
 
-    fn log_in(&self, target: &Target) -> Result<Client> {
+    fn log_in(&self, target: &PostgresHost) -> Result<Client> {
         let plain = || self.config(target).ssl_mode(Negotiation::Disable).connect(NoTls);
         let Some(tls) = self.tls.as_ref().filter(|_| !target.is_socket()) else { return Ok(plain()?) };
         let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.clone());
@@ -78,7 +89,7 @@ impl Cluster {
     }
 
     /// `None` if the host is a replica. A lone host is not asked, since each call finds out.
-    fn writable(&self, target: &Target) -> Result<Option<Client>> {
+    fn writable(&self, target: &PostgresHost) -> Result<Option<Client>> {
         let mut client = self.log_in(target)?;
         let sql = "SELECT WHERE current_setting('transaction_read_only') = 'off'";
         let writable = self.settings.targets.len() == 1 || client.execute_typed(sql, &[])? == 1;
@@ -86,7 +97,7 @@ impl Cluster {
     }
 }
 
-impl Server for Cluster {
+impl Server for PostgresServer {
     type Driver = Postgres;
 
     const IDLE_LIMIT: Option<Duration> = Some(Duration::from_secs(1));
@@ -96,7 +107,7 @@ impl Server for Cluster {
         let mut failure = fault::read_only();
         for target in targets.iter().cycle().skip(attempt % targets.len()).take(targets.len()) {
             match self.writable(target) {
-                Ok(Some(client)) => return Ok(Postgres { client, namespace: self.namespace.clone() }),
+                Ok(Some(client)) => return Ok(Postgres::new(client, &self.namespace)),
                 Ok(None) => {}
                 // This may be the primary, or a replica may be about to take its place.
                 Err(outage @ Fault::Unreachable(_)) => failure = outage,

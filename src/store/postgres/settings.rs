@@ -44,12 +44,12 @@ const IGNORED: &str = "client_encoding connect_timeout fallback_application_name
 /// Where distributions put the socket. PostgreSQL's own builds use `/tmp`.
 const PACKAGED_SOCKETS: &str = "/var/run/postgresql";
 
-type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug)]
-pub struct Settings {
+pub struct PostgresSettings {
     /// At least one.
-    pub targets: Vec<Target>,
+    pub targets: Vec<PostgresHost>,
     pub user: String,
     pub database: String,
     pub application: String,
@@ -60,7 +60,7 @@ pub struct Settings {
 }
 
 #[derive(Debug)]
-pub struct Target {
+pub struct PostgresHost {
     /// A name, an address or the folder of a socket.
     pub host: String,
     pub address: Option<IpAddr>,
@@ -68,17 +68,17 @@ pub struct Target {
     pub password: Option<Secret>,
 }
 
-impl Target {
+impl PostgresHost {
     pub fn is_socket(&self) -> bool {
         self.host.starts_with('/') && self.address.is_none()
     }
 }
 
-impl Settings {
-    pub fn resolve(url: Url, env: Environment) -> Result<Self> {
+impl PostgresSettings {
+    pub fn resolve(url: Url, env: VariableLookup) -> Result<Self> {
         let account = || User::from_uid(geteuid()).ok().flatten();
         let home = env("HOME").map(PathBuf::from).or_else(|| Some(account()?.dir));
-        let given = Given::gather(url, env, home)?;
+        let given = LibpqOptions::gather(url, env, home)?;
         let user = given.get("user").map(String::from).or_else(|| Some(account()?.name));
         let user = user.context("this account has no name; give a user, as in postgres://USER@HOST/DB")?;
         let database = given.get("dbname").unwrap_or(&user).to_owned();
@@ -102,13 +102,13 @@ impl Settings {
 }
 
 /// The options as text, from wherever each was given.
-struct Given {
+struct LibpqOptions {
     values: BTreeMap<String, String>,
     home: Option<PathBuf>,
 }
 
-impl Given {
-    fn gather(mut url: Url, env: Environment, home: Option<PathBuf>) -> Result<Self> {
+impl LibpqOptions {
+    fn gather(mut url: Url, env: VariableLookup, home: Option<PathBuf>) -> Result<Self> {
         let mut given = Self { values: BTreeMap::new(), home };
         for (name, _) in OPTIONS {
             given.fall_back(name, url.take(name));
@@ -154,7 +154,7 @@ impl Given {
         self.get(name).map(PathBuf::from).or_else(default)
     }
 
-    fn add_service(&mut self, service: &str, env: Environment) -> Result<()> {
+    fn add_service(&mut self, service: &str, env: VariableLookup) -> Result<()> {
         let own = env("PGSERVICEFILE")
             .map(PathBuf::from)
             .or_else(|| Some(self.home.as_ref()?.join(".pg_service.conf")));
@@ -215,7 +215,7 @@ impl Given {
         Ok((mode, TlsFiles { roots, identity: cert.zip(key) }))
     }
 
-    fn targets(&self, database: &str, user: &str) -> Result<Vec<Target>> {
+    fn targets(&self, database: &str, user: &str) -> Result<Vec<PostgresHost>> {
         let list = |name| self.get(name).map(|list| list.split(',').collect::<Vec<_>>()).unwrap_or_default();
         let (hosts, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
         let count = hosts.len().max(addresses.len()).max(1);
@@ -231,7 +231,7 @@ impl Given {
             let address = nth(&addresses, index);
             let host = nth(&hosts, index).or(address).unwrap_or(sockets);
             let login = [if host == sockets { "localhost" } else { host }, port, database, user];
-            Ok(Target {
+            Ok(PostgresHost {
                 host: host.into(),
                 address: address.map(str::parse).transpose().context("hostaddr is not an IP address")?,
                 port: port.parse().context("a port is not a number up to 65535")?,

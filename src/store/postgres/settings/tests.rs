@@ -17,17 +17,17 @@ impl Home {
         path
     }
 
-    fn resolve(&self, url: &str, variables: &[(&str, &str)]) -> Result<Settings> {
+    fn resolve(&self, url: &str, variables: &[(&str, &str)]) -> Result<PostgresSettings> {
         let all = [variables, &[("HOME", self.0.path().to_str().unwrap())]].concat();
         let env =
             |name: &str| all.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
-        Settings::resolve(Url::parse(url, None)?, &env)
+        PostgresSettings::resolve(Url::parse(url, None)?, &env)
     }
 
     /// Each target as `user:password@host:port/database`.
     fn logins(&self, url: &str, variables: &[(&str, &str)]) -> Vec<String> {
-        let Settings { targets, user, database, .. } = self.resolve(url, variables).unwrap();
-        let login = |Target { host, port, password, .. }: Target| {
+        let PostgresSettings { targets, user, database, .. } = self.resolve(url, variables).unwrap();
+        let login = |PostgresHost { host, port, password, .. }: PostgresHost| {
             format!("{user}:{}@{host}:{port}/{database}", password.as_ref().map_or("", Secret::expose))
         };
         targets.into_iter().map(login).collect()
