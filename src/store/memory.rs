@@ -1,9 +1,10 @@
 //! A store in memory on the async runtime's clock, which tests can pause. It is the plainest
 //! statement of what a store does.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -16,22 +17,33 @@ use super::{
 /// Clones share their data, as connections share a server.
 #[derive(Clone)]
 pub struct Memory {
-    keys: Rc<RefCell<BTreeMap<String, Key>>>,
+    keys: Rc<RefCell<BTreeMap<String, StoredKey>>>,
     notifiers: Rc<RefCell<BTreeMap<LeaseId, Notifier>>>,
-    started: (Instant, Timestamp),
+    started: Instant,
+    /// What the store's clock showed at `started`, as it would now have it.
+    origin: Rc<Cell<Timestamp>>,
 }
 
-#[derive(Default)]
-struct Key {
+/// All the data of a [`Memory`] at one instant.
+#[derive(Clone)]
+pub struct Backup(BTreeMap<String, StoredKey>);
+
+#[derive(Clone, Default)]
+struct StoredKey {
     version: Version,
     state: Option<String>,
     entries: BTreeMap<String, String>,
-    expiries: BTreeMap<LeaseId, Instant>,
+    expiries: BTreeMap<LeaseId, Timestamp>,
 }
 
 impl Memory {
     pub fn starting_at(time: Timestamp) -> Self {
-        Self { keys: Rc::default(), notifiers: Rc::default(), started: (Instant::now(), time) }
+        Self {
+            keys: Rc::default(),
+            notifiers: Rc::default(),
+            started: Instant::now(),
+            origin: Rc::new(Cell::new(time)),
+        }
     }
 
     /// How many entries and leases are stored, over all keys.
@@ -41,19 +53,39 @@ impl Memory {
 
     /// Loses all data, as a restart without persistence does.
     pub fn wipe(&self) {
-        self.keys.borrow_mut().clear();
+        self.restore(Backup(BTreeMap::new()));
+    }
+
+    pub fn backup(&self) -> Backup {
+        Backup(self.keys.borrow().clone())
+    }
+
+    /// Goes back to older data, as a restart from a snapshot does. Its leases keep their old expiries.
+    pub fn restore(&self, backup: Backup) {
+        *self.keys.borrow_mut() = backup.0;
         self.notifiers.borrow().values().for_each(|notifier| notifier.notify_one());
     }
 
-    fn snapshot(&self, key: &Key, names: &[String]) -> Snapshot {
+    /// Expiries are times on this clock, so every lease has that much longer to live.
+    pub fn set_clock_back(&self, by: Duration) {
+        self.origin.set(self.origin.get() - by);
+    }
+
+    fn now(&self) -> Timestamp {
+        self.origin.get() + self.started.elapsed()
+    }
+
+    fn snapshot(&self, key: &StoredKey, names: &[String]) -> Snapshot {
         let entry = |name: &String| Some((name.clone(), key.entries.get(name)?.clone()));
-        let live = key.expiries.iter().filter(|(_, expiry)| **expiry > Instant::now());
+        let now = self.now();
+        let live = key.expiries.iter().filter(|(_, expiry)| **expiry > now);
         Snapshot {
             version: key.version,
-            now: self.started.1 + self.started.0.elapsed(),
+            now,
             state: key.state.clone(),
             entries: names.iter().filter_map(entry).collect(),
-            leases: live.map(|(id, _)| *id).collect(),
+            leases: live.clone().map(|(id, _)| *id).collect(),
+            time_left: live.map(|(id, expiry)| (*id, expiry.duration_since(now).unsigned_abs())).collect(),
             ..Snapshot::default()
         }
     }
@@ -66,7 +98,7 @@ impl Memory {
 #[async_trait(?Send)]
 impl Store for Memory {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
-        Ok(self.snapshot(self.keys.borrow().get(key).unwrap_or(&Key::default()), names))
+        Ok(self.snapshot(self.keys.borrow().get(key).unwrap_or(&StoredKey::default()), names))
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
@@ -79,9 +111,9 @@ impl Store for Memory {
         key.state = Some(change.state.clone());
         key.entries.extend(change.put.iter().cloned());
         change.delete.iter().for_each(|name| drop(key.entries.remove(name)));
-        key.expiries.retain(|_, expiry| *expiry > Instant::now());
+        key.expiries.retain(|_, expiry| *expiry > self.now());
         match change.lease {
-            Some(LeaseChange::Start(lease)) => key.expiries.insert(lease.id, Instant::now() + lease.ttl),
+            Some(LeaseChange::Start(lease)) => key.expiries.insert(lease.id, self.now() + lease.ttl),
             Some(LeaseChange::End(id)) => key.expiries.remove(&id),
             None => None,
         };
@@ -93,8 +125,8 @@ impl Store for Memory {
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
         let mut keys = self.keys.borrow_mut();
         match keys.get_mut(key).and_then(|key| key.expiries.get_mut(&lease.id)) {
-            Some(expiry) if *expiry > Instant::now() => {
-                *expiry = Instant::now() + lease.ttl;
+            Some(expiry) if *expiry > self.now() => {
+                *expiry = self.now() + lease.ttl;
                 Ok(Renewal::Kept(lease.ttl))
             }
             _ => Ok(Renewal::Gone),

@@ -18,6 +18,7 @@ pub mod record;
 #[cfg(feature = "redis")]
 mod redis;
 pub mod retry;
+mod secret;
 mod sqlite;
 pub mod tls;
 pub mod url;

@@ -1,10 +1,10 @@
 //! TLS settings, which every backend and `--ping` spell and load alike.
 
 use std::error::Error;
-use std::io;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -96,7 +96,7 @@ impl TlsFiles {
         };
         let client_cert = match self.load_identity()?.zip(self.identity.as_ref()) {
             Some(((chain, _), (_, key))) => {
-                let key = PrivateKey::from_pem(&std::fs::read(key)?)?;
+                let key = PrivateKey::from_pem(&fs::read(key)?)?;
                 Some(ClientCert::new_with_certs(&convert(chain), key))
             }
             None => None,
@@ -107,6 +107,45 @@ impl TlsFiles {
             .client_cert(client_cert)
             .build())
     }
+}
+
+/// A driver's TLS settings, which are built again when the files have changed, so that a renewed
+/// certificate is used from the next login on.
+pub struct Reloading<T> {
+    files: TlsFiles,
+    build: Box<Build<T>>,
+    /// What the files held, and what was built from that.
+    latest: Mutex<(Vec<u8>, T)>,
+}
+
+type Build<T> = dyn Fn(&TlsFiles) -> Result<T> + Send + Sync;
+
+impl<T: Clone> Reloading<T> {
+    pub fn new(
+        files: TlsFiles,
+        build: impl Fn(&TlsFiles) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let latest = Mutex::new((contents(&files), build(&files)?));
+        Ok(Self { files, build: Box::new(build), latest })
+    }
+
+    /// Files that do not fit together are probably half replaced, so then the old settings stay.
+    pub fn current(&self) -> T {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let contents = contents(&self.files);
+        if contents != latest.0
+            && let Ok(built) = (self.build)(&self.files)
+        {
+            *latest = (contents, built);
+        }
+        latest.1.clone()
+    }
+}
+
+/// A pipe is left out, as it can be read only once.
+fn contents(files: &TlsFiles) -> Vec<u8> {
+    let paths = files.roots.iter().chain(files.identity.iter().flat_map(|(cert, key)| [cert, key]));
+    paths.filter(|path| path.is_file()).flat_map(|path| fs::read(path).unwrap_or_default()).collect()
 }
 
 fn load_certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {

@@ -3,42 +3,13 @@
 //! No error quotes a part of a URL that could be a misplaced piece of its password.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 
+pub use super::secret::Secret;
+
 const ENCODE_IT: &str = "in a user name or password, write @ / ? # % as %40 %2F %3F %23 %25";
-
-/// Text that must not be shown.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    /// The first line of a file.
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path)
-            .with_context(|| format!("cannot read the password file {}", path.display()))?;
-        let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
-        ensure!(!line.is_empty(), "{} has no password on its first line", path.display());
-        Ok(Self::new(line))
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
@@ -103,13 +74,13 @@ impl Url {
         let mut url = Self {
             scheme: scheme.to_ascii_lowercase(),
             user: Some(decode(user)?).filter(|user| !user.is_empty()),
-            password: Some(decode(password)?).filter(|text| !text.is_empty()).map(Secret),
+            password: Some(decode(password)?).filter(|text| !text.is_empty()).map(Secret::new),
             hosts: hosts.split_terminator(',').map(Host::parse).collect::<Result<_>>()?,
             path: decode(path)?,
             options: query.split_terminator('&').map(parse_option).collect::<Result<_>>()?,
             is_ambiguous: query.contains('@'),
         };
-        let from_option = url.take("password").map(Secret);
+        let from_option = url.take("password").map(Secret::new);
         let from_file = url.take("password_file").map(|path| Secret::read(path.as_ref())).transpose()?;
         url.password = url.password.or(from_option).or(from_file).or(default_password.cloned());
         Ok(url)

@@ -150,7 +150,7 @@ impl Gateway {
 
     fn log_in(&self) -> Answer<String> {
         let Some((name, password)) = &self.cluster.login else { return Ok(String::new()) };
-        match self.exchange("auth/authenticate", &json!({"name": name, "password": password.expose()}), "") {
+        match self.exchange("auth/authenticate", &json!({"name": name, "password": password.current()}), "") {
             Ok(reply) => Ok(reply.body["token"].as_str().unwrap_or_default().into()),
             Err(error) if error.says(LOGINS_ARE_OFF) => Ok(String::new()),
             Err(error) => Err(error),

@@ -11,7 +11,7 @@ use super::driver::Mysql;
 use super::fault;
 use crate::store::blocking::{self, Server};
 use crate::store::tls::{SslMode, TlsFiles};
-use crate::store::url::Url;
+use crate::store::url::{Secret, Url};
 use crate::store::{Access, Opener, Result};
 
 /// The driver takes authorities only from a file. These hold the system's, by distribution.
@@ -31,6 +31,7 @@ pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
 
 struct MysqlServer {
     plain: OptsBuilder,
+    password: Option<Secret>,
     mode: SslMode,
     tls: Option<SslOpts>,
     namespace: String,
@@ -47,7 +48,6 @@ impl MysqlServer {
         let user = url.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
         let plain = OptsBuilder::new()
             .user(user)
-            .pass(url.password.as_ref().map(|password| password.expose()))
             .db_name(Some(database))
             .prefer_socket(false)
             .max_allowed_packet(Some(MAX_PACKET))
@@ -64,12 +64,13 @@ impl MysqlServer {
             ),
         };
         let tls = (mode != SslMode::Disable).then(|| ssl_options(mode, files)).transpose()?;
-        Ok(Self { plain, mode, tls, namespace: namespace.into() })
+        Ok(Self { plain, password: url.password, mode, tls, namespace: namespace.into() })
     }
 
     fn log_in(&self) -> mysql::Result<Conn> {
-        let plain = || Conn::new(self.plain.clone());
-        let encrypted = || Conn::new(self.plain.clone().ssl_opts(self.tls.clone()));
+        let options = self.plain.clone().pass(self.password.as_ref().map(Secret::current));
+        let plain = || Conn::new(options.clone());
+        let encrypted = || Conn::new(options.clone().ssl_opts(self.tls.clone()));
         let lacks_tls = |error: &_| matches!(error, mysql::Error::DriverError(DriverError::TlsNotSupported));
         match self.mode {
             SslMode::Allow => match plain() {

@@ -11,7 +11,7 @@ use super::driver::Postgres;
 use super::fault;
 use super::settings::{PostgresHost, PostgresSettings};
 use crate::store::blocking::{self, Server};
-use crate::store::tls::SslMode;
+use crate::store::tls::{Reloading, SslMode, TlsFiles};
 use crate::store::url::Url;
 use crate::store::{Access, Fault, Opener, Result};
 
@@ -27,7 +27,7 @@ pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
 struct PostgresServer {
     settings: PostgresSettings,
     /// Absent if no connection can use it.
-    tls: Option<MakeRustlsConnect>,
+    tls: Option<Reloading<MakeRustlsConnect>>,
     namespace: String,
 }
 
@@ -37,7 +37,8 @@ impl PostgresServer {
         let encrypts = *mode != SslMode::Disable && !targets.iter().all(PostgresHost::is_socket);
         // Where libpq has a file of authorities, every mode checks against it.
         let check = if files.roots.is_some() { SslMode::VerifyCa.max(*mode) } else { *mode };
-        let tls = encrypts.then(|| files.for_rustls(check)).transpose()?.map(MakeRustlsConnect::new);
+        let build = move |files: &TlsFiles| files.for_rustls(check).map(MakeRustlsConnect::new);
+        let tls = encrypts.then(|| Reloading::new(files.clone(), build)).transpose()?;
         Ok(Self { settings, tls, namespace: namespace.into() })
     }
 
@@ -52,7 +53,7 @@ impl PostgresServer {
             config.hostaddr(address);
         }
         if let Some(password) = &target.password {
-            config.password(password.expose());
+            config.password(password.current());
         }
         if let Some(options) = options {
             config.options(options);
@@ -63,7 +64,7 @@ impl PostgresServer {
     fn log_in(&self, target: &PostgresHost) -> Result<Client> {
         let plain = || self.config(target).ssl_mode(Negotiation::Disable).connect(NoTls);
         let Some(tls) = self.tls.as_ref().filter(|_| !target.is_socket()) else { return Ok(plain()?) };
-        let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.clone());
+        let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.current());
         // pg_hba.conf may accept the other way, but a wrong password is wrong both ways.
         let has_other_way = |error: &postgres::Error| error.code() != Some(&SqlState::INVALID_PASSWORD);
         match self.settings.mode {

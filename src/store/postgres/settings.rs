@@ -104,12 +104,14 @@ impl PostgresSettings {
 /// The options as text, from wherever each was given.
 struct LibpqOptions {
     values: BTreeMap<String, String>,
+    /// The URL's own, which may follow a file.
+    password: Option<Secret>,
     home: Option<PathBuf>,
 }
 
 impl LibpqOptions {
     fn gather(mut url: Url, env: VariableLookup, home: Option<PathBuf>) -> Result<Self> {
-        let mut given = Self { values: BTreeMap::new(), home };
+        let mut given = Self { values: BTreeMap::new(), password: url.password.take(), home };
         for (name, _) in OPTIONS {
             given.fall_back(name, url.take(name));
         }
@@ -127,7 +129,6 @@ impl LibpqOptions {
             Some(each_host(|host| host.port.map(|port| port.to_string()).unwrap_or_default())),
         );
         given.fall_back("user", url.user);
-        given.fall_back("password", url.password.map(|password| password.expose().into()));
         given.fall_back("dbname", url.path.strip_prefix('/').map(String::from));
         if let Some(service) = given.get("service").map(String::from).or_else(|| env("PGSERVICE")) {
             given.add_service(&service, env)?;
@@ -236,8 +237,9 @@ impl LibpqOptions {
                 address: address.map(str::parse).transpose().context("hostaddr is not an IP address")?,
                 port: port.parse().context("a port is not a number up to 65535")?,
                 password: self
-                    .get("password")
-                    .map(Secret::new)
+                    .password
+                    .clone()
+                    .or_else(|| self.get("password").map(Secret::new))
                     .or_else(|| passfile.lines().find_map(|line| password_for(line, login))),
             })
         };

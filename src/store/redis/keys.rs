@@ -193,8 +193,10 @@ fn snapshot(answer: Answer, names: &[String]) -> Result<Snapshot> {
     for lease in expiries.unwrap_or_default().split_whitespace() {
         let parts = lease.split_once('=').and_then(|(id, expiry)| id.parse().ok().zip(expiry.parse().ok()));
         let (id, expiry): (LeaseId, i128) = parts.ok_or_else(garbled)?;
-        if expiry > now.as_millisecond().into() {
+        if let Ok(left @ 1..) = u64::try_from(expiry.saturating_sub(now.as_millisecond().into())) {
             snapshot.leases.insert(id);
+            // Without the millisecond that `Lease::millis` adds.
+            snapshot.time_left.insert(id, Duration::from_millis(left - 1));
         }
     }
     Ok(snapshot)

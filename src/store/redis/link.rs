@@ -85,7 +85,9 @@ impl Dialer {
         let mut greeting = Vec::new();
         let Login { user, password } = &self.login;
         if user.is_some() || password.is_some() {
-            greeting.push(cmd("AUTH").arg(user).arg(password.as_ref().map_or("", Secret::expose)).take());
+            greeting.push(
+                cmd("AUTH").arg(user).arg(password.as_ref().map(Secret::current).unwrap_or_default()).take(),
+            );
         }
         if self.db != 0 {
             greeting.push(cmd("SELECT").arg(self.db).take());
