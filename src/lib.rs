@@ -12,6 +12,7 @@ pub mod files;
 pub mod firing;
 pub mod fleet;
 pub mod job;
+pub mod lint;
 pub mod lock;
 pub mod log;
 pub mod procfs;

@@ -40,7 +40,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     doctor::SUBCOMMAND,
     serve::SUBCOMMAND,
     init::SUBCOMMAND,
-    crontab::SUBCOMMAND,
+    crontab::subcommand(|matches| crontab::main(matches, SUBCOMMANDS)),
 ];
 
 pub fn command() -> Command {

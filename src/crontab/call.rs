@@ -1,6 +1,6 @@
 //! The calls of `cronlock run` in a line, and what of the line they leave outside the lock.
 
-use super::base_name;
+use super::bytes::base_name;
 use super::shell::{Command, Item, Script, Word, leave_work_behind};
 
 /// What may run on every host beside a call, as it does none of the job's work.

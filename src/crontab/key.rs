@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::bytes::{base_name, is_among};
+use super::line::Entry;
 use super::shell::{Command, Script, is_plain};
-use super::{Entry, base_name, is_among};
 use crate::digest::digest;
 
 const DIGITS: usize = 8;
@@ -20,12 +21,12 @@ const LAUNCHERS: &[&str] = &[
 
 /// Hands out each key once.
 #[derive(Default)]
-pub struct Keys {
+pub struct KeyPool {
     taken: HashSet<Vec<u8>>,
     uses: HashMap<String, usize>,
 }
 
-impl Keys {
+impl KeyPool {
     pub fn reserve(&mut self, key: &[u8]) {
         self.taken.insert(key.into());
     }
@@ -61,7 +62,7 @@ pub fn stem(job: &Entry, owner: &[u8], script: &Script) -> String {
     format!("{name:.LONGEST_NAME$}-{:.DIGITS$}", digest(&identity))
 }
 
-/// Whether a key has the form that [`stem`] and [`Keys::next`] give.
+/// Whether a key has the form that [`stem`] and [`KeyPool::next`] give.
 pub fn is_generated(key: &[u8]) -> bool {
     let is_digest = |part: &[u8]| part.len() == DIGITS && part.iter().all(u8::is_ascii_hexdigit);
     match key.rsplitn(3, |byte| *byte == b'-').collect::<Vec<_>>()[..] {

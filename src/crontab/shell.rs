@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::bytes::{base_name, skip_blanks};
+
 /// Longer ones first.
 const REDIRECTIONS: [&str; 12] = ["&>>", "<<<", "<<-", "&>", ">>", ">&", ">|", "<<", "<&", "<>", ">", "<"];
 const OPERATORS: [&str; 9] = ["&&", "||", ";;", "|&", "|", "&", ";", "(", ")"];
@@ -115,7 +117,7 @@ impl Command {
 
     /// The program's name without its folder. It is empty if there is none.
     pub fn program(&self) -> &[u8] {
-        self.argv().first().map_or(b"", |word| super::base_name(&word.value))
+        self.argv().first().map_or(b"", |word| base_name(&word.value))
     }
 
     /// Whether it only asks something about this host.
@@ -199,7 +201,7 @@ fn substitution_length(text: &[u8]) -> Option<usize> {
 }
 
 fn after_blanks(text: &[u8], at: usize) -> usize {
-    text.len() - super::skip_blanks(&text[at..]).len()
+    text.len() - skip_blanks(&text[at..]).len()
 }
 
 fn opening(text: &[u8], signs: &[&'static str]) -> Option<&'static str> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::is_among;
+use super::bytes::is_among;
 use super::shell::{Command, Item, Script};
 
 /// What a shell runs by itself. Where there is a program of the same name, it behaves otherwise.

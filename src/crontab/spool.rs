@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{anyhow, bail};
 
-use super::contains;
+use super::bytes::contains;
 
 /// Gives what it prints. A user with no crontab has an empty one.
 pub fn call_crontab(user: Option<&str>, action: &str, input: Stdio) -> anyhow::Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! The fields of a line that say when it fires.
 
-use super::{Cron, first_field};
+use super::bytes::first_field;
+use super::format::Cron;
 
 const NICKNAMES: [&str; 8] =
     ["@reboot", "@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly"];

@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
+use super::bytes::{base_name, contains, is_among};
 use super::call::{Call, outside_the_lock};
-use super::key::{self, Keys};
+use super::format::{Cron, Format};
+use super::handover::Handover;
+use super::key::{self, KeyPool};
+use super::line::{Entry, Line, lines};
 use super::shell::{Script, Word, is_plain, leave_work_behind, quote, unquote};
 use super::span::Span;
-use super::{Cron, Entry, Format, Handover, Line, base_name, contains, is_among, lines};
 use crate::schedule::Schedule;
 
 const SHELLS: [&[u8]; 7] = [b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh"];
@@ -47,7 +50,7 @@ impl Choice {
 
 /// What `wrap` needs to know beside the crontab.
 #[derive(Default)]
-pub struct Setting {
+pub struct WrapContext {
     /// cronlock's absolute path, as a shell word.
     pub program: Vec<u8>,
     /// Whose crontab it is, if it has no user field.
@@ -69,14 +72,14 @@ pub struct Rewrite {
 }
 
 /// The new command and what to mind about it, None if there is nothing to do, or why it is left alone.
-type Outcome = Result<Option<(Vec<u8>, Vec<&'static str>)>, String>;
+type LineChange = Result<Option<(Vec<u8>, Vec<&'static str>)>, String>;
 
 impl Rewrite {
     fn of(
         text: &[u8],
         format: Format,
         choice: &Choice,
-        mut change: impl FnMut(&Entry, Chosen) -> Outcome,
+        mut change: impl FnMut(&Entry, Chosen) -> LineChange,
     ) -> Self {
         let mut rewrite = Self::default();
         for line in lines(text, format) {
@@ -103,8 +106,8 @@ impl Rewrite {
     }
 }
 
-pub fn wrap(text: &[u8], format: Format, choice: &Choice, setting: &Setting) -> Rewrite {
-    let mut keys = Keys::default();
+pub fn wrap(text: &[u8], format: Format, choice: &Choice, context: &WrapContext) -> Rewrite {
+    let mut keys = KeyPool::default();
     let jobs = contains(text, b"cronlock").then(|| lines(text, format)).into_iter().flatten();
     let jobs = jobs.filter_map(|line| line.job?.ok());
     for handover in jobs.filter_map(|job| Handover::new(job.command, job.cron).ok()) {
@@ -126,17 +129,17 @@ pub fn wrap(text: &[u8], format: Format, choice: &Choice, setting: &Setting) -> 
             };
         }
         // Lines that are not chosen count too, so that a key does not depend on the choice.
-        let key = keys.next(key::stem(job, &setting.owner, script));
+        let key = keys.next(key::stem(job, &context.owner, script));
         if chosen == Chosen::No {
             return Ok(None);
         }
         let span = Span::of(script).ok_or("it has no command")?;
-        refuse_unfit(job, &handover, &span, setting)?;
+        refuse_unfit(job, &handover, &span, context)?;
         if let Some(name) = host_local(script).filter(|_| chosen != Chosen::ByName) {
             return Err(format!("{name} usually has to run on every host; to wrap it, name it with --line"));
         }
-        let command = wrapped(job, &handover, &span, &prefix(job, &span, &key, setting)?)?;
-        Ok(Some((command, warnings(job, &span, setting))))
+        let command = wrapped(job, &handover, &span, &prefix(job, &span, &key, context)?)?;
+        Ok(Some((command, warnings(job, &span, context))))
     })
 }
 
@@ -153,7 +156,7 @@ fn refuse_unfit(
     job: &Entry,
     handover: &Handover,
     span: &Span,
-    setting: &Setting,
+    context: &WrapContext,
 ) -> Result<(), &'static str> {
     let (script, shell) = (&handover.script, base_name(job.shell()));
     let may_be_dash =
@@ -163,7 +166,7 @@ fn refuse_unfit(
     let first_word = script.commands().next().and_then(|command| command.words.first());
     Err(if job.times.is_reboot() {
         "@reboot fires on each host at its own time, so there is no firing to share"
-    } else if first_word.is_some_and(|word| setting.accounts.contains(&word.value)) {
+    } else if first_word.is_some_and(|word| context.accounts.contains(&word.value)) {
         "its first word is a user's name; give --system if that is a user field, and --user NAME if not"
     } else if script.commands().any(|command| command.program() == b"cronlock") {
         "it calls cronlock without `run`; if that is the older script of that name, take it out first"
@@ -188,8 +191,8 @@ fn host_local(script: &Script) -> Option<&str> {
 }
 
 /// All that goes before the job, up to `-- `.
-fn prefix(job: &Entry, span: &Span, key: &str, setting: &Setting) -> Result<Vec<u8>, &'static str> {
-    let mut prefix = [&setting.program[..], b" run --key ", key.as_bytes()].concat();
+fn prefix(job: &Entry, span: &Span, key: &str, context: &WrapContext) -> Result<Vec<u8>, &'static str> {
+    let mut prefix = [&context.program[..], b" run --key ", key.as_bytes()].concat();
     if job.needs_schedule() || span.is_in_background {
         let expression = job.times.expression();
         let is_clear = job.times.tells_firings_apart(job.random_delay())
@@ -269,7 +272,7 @@ fn unwrapped(job: &Entry, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u
     Ok(Some([before, shell, &command[source(first).start..]].concat()))
 }
 
-fn warnings(job: &Entry, span: &Span, setting: &Setting) -> Vec<&'static str> {
+fn warnings(job: &Entry, span: &Span, context: &WrapContext) -> Vec<&'static str> {
     let sleeps = span.commands().any(|command| match command.program() {
         b"sleep" => command.words.iter().any(|word| word.has_substitution),
         b"perl" | b"python" | b"python3" => command.words.iter().any(|word| contains(&word.value, b"sleep")),
@@ -291,7 +294,7 @@ fn warnings(job: &Entry, span: &Span, setting: &Setting) -> Vec<&'static str> {
             "the job gets a carriage return, as before; save the file with LF line ends",
         ),
         (
-            !setting.host_name.is_empty() && words.any(|word| word == setting.host_name),
+            !context.host_name.is_empty() && words.any(|word| word == context.host_name),
             "it has this host's name; if the line differs on other hosts, give them this key by hand",
         ),
     ];

@@ -1,6 +1,6 @@
 //! Wrapping and unwrapping generated crontabs.
 
-use cronlock::crontab::wrap::{Choice, Setting, unwrap, wrap};
+use cronlock::crontab::wrap::{Choice, WrapContext, unwrap, wrap};
 use cronlock::crontab::{Cron, Format};
 use fastrand::Rng;
 
@@ -59,8 +59,8 @@ const PIECES: [&[u8]; 36] = [
     b"\xff",
 ];
 
-fn setting() -> Setting {
-    Setting { program: b"/c/cronlock".into(), ..Setting::default() }
+fn context() -> WrapContext {
+    WrapContext { program: b"/c/cronlock".into(), ..WrapContext::default() }
 }
 
 fn all() -> Choice {
@@ -87,13 +87,13 @@ fn wrapping_is_undone_exactly_and_is_the_same_in_one_step_or_two() {
         }
         old.truncate(old.len() - random.usize(..2));
 
-        let new = wrap(&old, format, &all(), &setting());
+        let new = wrap(&old, format, &all(), &context());
         changed += new.changed;
         assert_eq!(unwrap(&new.text, format, &all()).text, old, "seed {seed}");
-        assert_eq!(wrap(&new.text, format, &all(), &setting()).text, new.text, "seed {seed}");
+        assert_eq!(wrap(&new.text, format, &all(), &context()).text, new.text, "seed {seed}");
         let some = Choice { numbers: (1..=10).filter(|_| random.bool()).collect(), ..Choice::default() };
-        let partly = wrap(&old, format, &some, &setting()).text;
-        assert_eq!(wrap(&partly, format, &all(), &setting()).text, new.text, "seed {seed}");
+        let partly = wrap(&old, format, &some, &context()).text;
+        assert_eq!(wrap(&partly, format, &all(), &context()).text, new.text, "seed {seed}");
         let distinct: std::collections::HashSet<_> = keys(&new.text).into_iter().collect();
         assert_eq!(distinct.len(), new.changed, "seed {seed}");
     }
@@ -138,8 +138,8 @@ fn the_shell_does_the_same_with_a_wrapped_command() {
         }
         old += random.choice(["\n", " | cat\n"]).unwrap();
     }
-    let setting = Setting { program: b"cronlock".into(), ..Setting::default() };
-    let new = wrap(old.as_bytes(), Format { cron: Cron::Busybox, has_user_field: false }, &all(), &setting);
+    let context = WrapContext { program: b"cronlock".into(), ..WrapContext::default() };
+    let new = wrap(old.as_bytes(), Format { cron: Cron::Busybox, has_user_field: false }, &all(), &context);
     assert_eq!(new.changed, 200, "{:?}", new.notes);
     let run = |crontab: &str| {
         let lines = crontab

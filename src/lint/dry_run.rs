@@ -7,12 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use clap::{ArgMatches, Command};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 use jiff::Timestamp;
 
-use crate::cli::command;
-use crate::cli::command::parse;
-use crate::cli::crontab::host::Account;
+use super::account::Account;
 use crate::config::backend::refuse_accidental_local;
 use crate::config::file::{Config, USER_PATH, paths_in_force};
 use crate::config::layer::{Layer, Source};
@@ -32,7 +30,7 @@ use crate::store::open::LOCAL;
 const MOST_WORDS: usize = 100;
 
 /// What a call comes to, if `run` accepts it.
-pub struct Verdict {
+pub struct ResolvedCall {
     pub options: Options,
     pub is_unchosen: bool,
     /// A variable of this shell that the line will not have, and would lock elsewhere with.
@@ -43,7 +41,7 @@ pub struct Verdict {
 }
 
 /// Who makes a call, and with what variables.
-pub struct Scene<'a> {
+pub struct CallContext<'a> {
     pub user: &'a [u8],
     pub account: Option<&'a Account>,
     pub variables: Variables<'a>,
@@ -53,22 +51,27 @@ pub struct DryRun {
     parser: Command,
     configs: HashMap<PathBuf, Rc<Config>>,
     /// Parsing is the slow part, and most lines differ only in their key and job.
-    by_shape: HashMap<Vec<u8>, Rc<Verdict>>,
+    by_shape: HashMap<Vec<u8>, Rc<ResolvedCall>>,
 }
 
 impl DryRun {
     pub fn new() -> Self {
-        Self { parser: command().no_binary_name(true), configs: HashMap::new(), by_shape: HashMap::new() }
+        Self {
+            parser: RunArgs::augment_args(Command::new("run")),
+            configs: HashMap::new(),
+            by_shape: HashMap::new(),
+        }
     }
 
-    pub fn of(&mut self, call: &Call, scene: &Scene) -> Result<(Key, Rc<Verdict>)> {
-        let has_table =
-            |verdict: &Verdict, key: &Key| verdict.configs.iter().any(|file| file.jobs.contains_key(key));
-        let shape = shape(call, scene);
+    pub fn of(&mut self, call: &Call, context: &CallContext) -> Result<(Key, Rc<ResolvedCall>)> {
+        let has_table = |resolved: &ResolvedCall, key: &Key| {
+            resolved.configs.iter().any(|file| file.jobs.contains_key(key))
+        };
+        let shape = shape(call, context);
         if let Some((key, shape)) = &shape
-            && let Some(verdict) = self.by_shape.get(shape).filter(|verdict| !has_table(verdict, key))
+            && let Some(resolved) = self.by_shape.get(shape).filter(|resolved| !has_table(resolved, key))
         {
-            return Ok((key.clone(), verdict.clone()));
+            return Ok((key.clone(), resolved.clone()));
         }
         let words = call.arguments.iter().map(|word| OsStr::from_bytes(&word.value));
         let matches =
@@ -76,25 +79,26 @@ impl DryRun {
                 true => Exit::Usage.because(format!("{}; see `cronlock run --help`", one_line(&error))),
                 false => Exit::Usage.because("it asks for help, and would run nothing"),
             })?;
-        let matches = matches.subcommand_matches("run").ok_or("it is not a run").or_exit(Exit::Usage)?;
-        let (key, verdict) = self.in_full(matches, scene)?;
-        let verdict = Rc::new(verdict);
-        self.by_shape
-            .extend(shape.filter(|_| !has_table(&verdict, &key)).map(|(_, shape)| (shape, verdict.clone())));
-        Ok((key, verdict))
+        let (key, resolved) = self.in_full(&matches, context)?;
+        let resolved = Rc::new(resolved);
+        self.by_shape.extend(
+            shape.filter(|_| !has_table(&resolved, &key)).map(|(_, shape)| (shape, resolved.clone())),
+        );
+        Ok((key, resolved))
     }
 
-    fn in_full(&mut self, matches: &ArgMatches, scene: &Scene) -> Result<(Key, Verdict)> {
-        let args = parse::<RunArgs>(matches)?;
+    fn in_full(&mut self, matches: &ArgMatches, context: &CallContext) -> Result<(Key, ResolvedCall)> {
+        let args = RunArgs::from_arg_matches(matches).or_exit(Exit::Usage)?;
         if args.dry_run {
             return Err(Exit::Usage.because("it has --dry-run, and would run nothing"));
         }
         let (task, key) = args.task_and_key()?;
-        let environment = |name: &str| scene.variables.get(name).map(|value| OsStr::from_bytes(value).into());
+        let environment =
+            |name: &str| context.variables.get(name).map(|value| OsStr::from_bytes(value).into());
         // cron starts a job in its home folder.
         let home = environment("HOME").map(|home: OsString| PathBuf::from(home));
         let home =
-            home.or_else(|| Some(scene.account?.home.clone())).unwrap_or_else(|| "/nonexistent".into());
+            home.or_else(|| Some(context.account?.home.clone())).unwrap_or_else(|| "/nonexistent".into());
 
         let (mut layers, named) = Layer::given(matches, &environment)?;
         let mut paths =
@@ -104,7 +108,7 @@ impl DryRun {
             configs.iter().flat_map(|file| file.jobs.get(&key).into_iter().chain([&file.defaults])).cloned(),
         );
         let mut settings = Settings::<Options>::merge(layers)?;
-        let unseen = unseen(matches, &key, &settings, scene);
+        let unseen = unseen(matches, &key, &settings, context);
 
         let backend = &mut settings.options.backend;
         backend.password_file = backend.password_file.take().map(|path| home.join(path));
@@ -117,8 +121,8 @@ impl DryRun {
         let Plan { key, .. } = Plan::new(key, task, &settings, Caller::Cron(Timestamp::now()))?;
         let options = settings.options;
         let unreadable =
-            paths.into_iter().find(|path| scene.account.is_some_and(|user| !user.may_read(path)));
-        Ok((key, Verdict { options, is_unchosen, unseen, unreadable, configs }))
+            paths.into_iter().find(|path| context.account.is_some_and(|user| !user.may_read(path)));
+        Ok((key, ResolvedCall { options, is_unchosen, unseen, unreadable, configs }))
     }
 
     fn config(&mut self, path: &PathBuf) -> Result<Rc<Config>> {
@@ -131,16 +135,16 @@ impl DryRun {
     }
 }
 
-/// The key, and all else that the verdict depends on. None if the key or the job is in any doubt.
-fn shape(call: &Call, scene: &Scene) -> Option<(Key, Vec<u8>)> {
+/// The key, and all else that the result depends on. None if the key or the job is in any doubt.
+fn shape(call: &Call, context: &CallContext) -> Option<(Key, Vec<u8>)> {
     let key = str::from_utf8(call.key?).ok().filter(|key| !key.starts_with('-'))?.parse().ok()?;
     let has_sound_job = match (call.text, call.argv) {
         (Some(text), []) => !text.value.trim_ascii().is_empty(),
         (None, [first, ..]) => !needs_a_shell(&first.value),
         _ => false,
     };
-    let mut parts = vec![scene.user];
-    parts.extend(VARIABLES.map(|name| scene.variables.get(name).unwrap_or(b"\n")));
+    let mut parts = vec![context.user];
+    parts.extend(VARIABLES.map(|name| context.variables.get(name).unwrap_or(b"\n")));
     // Their places count too: a flag that lacks its value must not borrow one from beyond the key.
     let is_flag = |word| call.flags.iter().any(|flag| std::ptr::eq(*flag, word));
     let before_job = Some(&call.arguments[..call.arguments.len() - call.argv.len()])
@@ -153,9 +157,9 @@ fn unseen(
     matches: &ArgMatches,
     key: &Key,
     in_cron: &Settings<Options>,
-    scene: &Scene,
+    context: &CallContext,
 ) -> Option<&'static str> {
-    let is_missing = |name: &&str| env::var_os(name).is_some() && scene.variables.get(name).is_none();
+    let is_missing = |name: &&str| env::var_os(name).is_some() && context.variables.get(name).is_none();
     let mut missing = ["CRONLOCK_BACKEND", "CRONLOCK_CONFIG", "CRONLOCK_NAMESPACE"]
         .into_iter()
         .filter(is_missing)

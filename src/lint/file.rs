@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::cli::crontab::source::{Crontab, Place};
 use crate::crontab::Cron;
+use crate::crontab::source::{Crontab, Origin};
 
 /// For a line that it cannot read.
 pub fn what_cron_drops(crontab: &Crontab) -> &'static str {
@@ -28,7 +28,7 @@ pub fn unfinished_line(crontab: &Crontab) -> Option<(usize, String)> {
 
 /// Faults in the name, owner and mode of a system crontab that is in place.
 pub fn faults(crontab: &Crontab) -> Vec<String> {
-    let Place::File(path) = &crontab.place else { return Vec::new() };
+    let Origin::File(path) = &crontab.origin else { return Vec::new() };
     let name = path.file_name().unwrap_or_default().as_bytes();
     let is_ignored = match crontab.format.cron {
         Cron::Debian => !name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)),

@@ -1,33 +1,33 @@
-//! `cronlock crontab check`.
-
-mod file;
-mod rehearsal;
-mod schedule;
+//! The walk over a crontab's lines.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-pub use self::file::unfinished_line;
-use self::rehearsal::{DryRun, Scene, Verdict};
-use self::schedule::Schedules;
-use super::host::{Account, CRON_PATH};
-use super::source::Crontab;
-use super::{host, tell};
-use crate::cli::SUBCOMMANDS;
-use crate::cli::output::print;
+use super::account::Account;
+use super::dry_run::{CallContext, DryRun, ResolvedCall};
+use super::file::{self, unfinished_line};
+use super::schedule::Schedules;
 use crate::crontab::call::{Call, outside_the_lock};
+use crate::crontab::host::{self, CRON_PATH};
 use crate::crontab::shell::{Command, Script, Word};
+use crate::crontab::source::Crontab;
 use crate::crontab::{Cron, Entry, Handover, Variables, assignment, contains, lines};
-use crate::exit::{Exit, Result, Status};
+use crate::exit::Exit;
 use crate::lock::Key;
-use crate::store::url::without_logins;
-use crate::text::printable;
 
 const MOST_DEBIAN_LINES: usize = 10_000;
 
-pub fn main(crontab: &Crontab) -> Result<Status> {
+/// Each text comes with its line's number, and may quote a URL with a login.
+pub struct LintReport {
+    pub findings: Vec<(usize, String)>,
+    /// What may well be right, or cannot be judged here.
+    pub notes: Vec<(usize, String)>,
+}
+
+/// `subcommands` are the names of cronlock's.
+pub fn lint(crontab: &Crontab, subcommands: &[&str]) -> LintReport {
     let inherited = host::inherited_variables(crontab.format.cron);
-    let mut check = Check::new(crontab, &inherited);
+    let mut check = Linter::new(crontab, subcommands, &inherited);
     check.findings.extend(file::faults(crontab).into_iter().map(|fault| (1, fault)));
     let mut has_carriage_return = false;
     for line in lines(&crontab.text, crontab.format) {
@@ -47,17 +47,12 @@ pub fn main(crontab: &Crontab) -> Result<Status> {
         }
     }
     check.findings.extend(unfinished_line(crontab));
-
-    let located =
-        |(number, text): &(usize, String)| format!("{}:{number}: {}", crontab.name, without_logins(text));
-    tell(check.notes.iter().map(located));
-    let report: String = check.findings.iter().map(|finding| printable(&located(finding)) + "\n").collect();
-    print(report)?;
-    Ok(if check.findings.is_empty() { Exit::Success } else { Exit::No }.into())
+    LintReport { findings: check.findings, notes: check.notes }
 }
 
-struct Check<'a> {
+struct Linter<'a> {
     crontab: &'a Crontab,
+    subcommands: &'a [&'a str],
     inherited: Variables<'a>,
     /// The line at hand.
     number: usize,
@@ -65,7 +60,7 @@ struct Check<'a> {
     /// What may well be right, or cannot be judged here.
     notes: Vec<(usize, String)>,
     said: HashSet<String>,
-    rehearsal: DryRun,
+    dry_run: DryRun,
     schedules: Schedules,
     accounts: HashMap<Vec<u8>, Option<Rc<Account>>>,
     /// Each with the PATH that it was looked for in.
@@ -74,19 +69,20 @@ struct Check<'a> {
     claimants: HashMap<String, (usize, Vec<u8>)>,
 }
 
-impl<'a> Check<'a> {
-    fn new(crontab: &'a Crontab, inherited_lines: &'a [u8]) -> Self {
+impl<'a> Linter<'a> {
+    fn new(crontab: &'a Crontab, subcommands: &'a [&'a str], inherited_lines: &'a [u8]) -> Self {
         let mut inherited = Variables::default();
         let assignments = inherited_lines.split(|byte| *byte == b'\n').filter_map(assignment);
         assignments.for_each(|(name, value)| inherited.set(name, value));
         Self {
             crontab,
+            subcommands,
             inherited,
             number: 0,
             findings: Vec::new(),
             notes: Vec::new(),
             said: HashSet::new(),
-            rehearsal: DryRun::new(),
+            dry_run: DryRun::new(),
             schedules: Schedules::default(),
             accounts: HashMap::new(),
             programs: HashSet::new(),
@@ -123,7 +119,7 @@ impl<'a> Check<'a> {
             Err(cause) => return self.find(cause.into()),
         };
         let calls: Vec<_> = script.commands().flat_map(Call::all_in).collect();
-        if script.commands().any(lacks_subcommand) {
+        if script.commands().any(|command| lacks_subcommand(command, self.subcommands)) {
             self.find("cronlock would exit 64 and run nothing; write `cronlock run -- COMMAND`".into());
         }
         if calls.is_empty() {
@@ -139,34 +135,34 @@ impl<'a> Check<'a> {
         }
         let (variables, is_known) = variables_in(&script, job.variables.over(self.inherited));
         for call in &calls {
-            let mut scene = Scene { user, account: account.as_deref(), variables };
+            let mut context = CallContext { user, account: account.as_deref(), variables };
             let assignments =
                 call.command.words.iter().take_while(|word| word.span.end <= call.program.span.start);
             assignments
                 .filter_map(Word::assignment)
-                .for_each(|(name, value)| scene.variables.set(name, value));
-            self.call(job, call, &scene, is_known);
+                .for_each(|(name, value)| context.variables.set(name, value));
+            self.call(job, call, &context, is_known);
         }
     }
 
-    /// `is_known` says that the scene has all the variables that the call will have.
-    fn call(&mut self, job: &Entry, call: &Call, scene: &Scene, is_known: bool) {
+    /// `is_known` says that the context has all the variables that the call will have.
+    fn call(&mut self, job: &Entry, call: &Call, context: &CallContext, is_known: bool) {
         if call.frees_lock_early() {
             self.find("what it starts with & outlives the lock; move the & outside the quotes".into());
         }
-        let (program, path) = (&call.program.value[..], scene.variables.get("PATH").unwrap_or(CRON_PATH));
+        let (program, path) = (&call.program.value[..], context.variables.get("PATH").unwrap_or(CRON_PATH));
         let is_literal = is_known && !is_expanded(call.program) && !program.starts_with(b".");
         if is_literal && self.programs.insert([program, path].join(&0)) && !host::is_program(program, path) {
             let name = String::from_utf8_lossy(program);
             let text = format!("cron will not find {name} on this host; write the absolute path of cronlock");
             self.say_once(self.crontab.is_installed, text);
         }
-        match self.rehearsal.of(call, scene) {
-            Ok((key, verdict)) => {
-                self.settings(scene, &verdict, is_known);
-                let finding = self.schedules.fault(job, &verdict.options);
+        match self.dry_run.of(call, context) {
+            Ok((key, resolved)) => {
+                self.settings(context, &resolved, is_known);
+                let finding = self.schedules.fault(job, &resolved.options);
                 self.findings.extend(finding.map(|text| (self.number, text)));
-                self.key(call, scene, &key, &verdict);
+                self.key(call, context, &key, &resolved);
             }
             Err(error)
                 if call.flags.iter().any(|word| is_expanded(word))
@@ -179,19 +175,19 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn settings(&mut self, scene: &Scene, verdict: &Verdict, is_known: bool) {
-        if let Some(path) = &verdict.unreadable {
-            let (user, path) = (String::from_utf8_lossy(scene.user), path.display());
+    fn settings(&mut self, context: &CallContext, resolved: &ResolvedCall, is_known: bool) {
+        if let Some(path) = &resolved.unreadable {
+            let (user, path) = (String::from_utf8_lossy(context.user), path.display());
             let fix = "give the file a group of that user's, and mode 640";
             self.say_once(true, format!("`run` would exit 78: {user} may not read {path}; {fix}"));
         }
-        match verdict.unseen {
+        match resolved.unseen {
             _ if !is_known => {}
             Some(name) => {
                 let fix = "put the setting in a config file with `cronlock init URL`";
                 self.say_once(true, format!("{name} is set in this shell, but cron will not see it; {fix}"));
             }
-            None if verdict.is_unchosen => {
+            None if resolved.is_unchosen => {
                 self.say_once(
                     false,
                     "no backend is named, so it locks this host only; see `cronlock init`".into(),
@@ -201,8 +197,8 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn key(&mut self, call: &Call, scene: &Scene, key: &Key, verdict: &Verdict) {
-        let options = &verdict.options;
+    fn key(&mut self, call: &Call, context: &CallContext, key: &Key, resolved: &ResolvedCall) {
+        let options = &resolved.options;
         let takes_turns =
             options.claim.lock_only || options.sharing.shared || options.sharing.slots.is_some();
         if takes_turns || key.as_str().contains(['$', '`']) {
@@ -212,7 +208,7 @@ impl<'a> Check<'a> {
         let claim =
             [key.as_str(), id, &options.backend.namespace, &options.backend.backend.join(" ")].join("\0");
         let words = call.text.into_iter().chain(call.argv).map(|word| &word.value[..]);
-        let work = [scene.user].into_iter().chain(words).collect::<Vec<_>>().join(&0);
+        let work = [context.user].into_iter().chain(words).collect::<Vec<_>>().join(&0);
         let (first, first_work) = self.claimants.entry(claim).or_insert_with(|| (self.number, work.clone()));
         if *first_work != work {
             let text = format!(
@@ -225,10 +221,9 @@ impl<'a> Check<'a> {
 }
 
 /// As a line for the older script of the same name does.
-fn lacks_subcommand(command: &Command) -> bool {
-    let is_known = |word: &Word| {
-        is_expanded(word) || SUBCOMMANDS.iter().any(|known| known.name.as_bytes() == word.value)
-    };
+fn lacks_subcommand(command: &Command, subcommands: &[&str]) -> bool {
+    let is_known =
+        |word: &Word| is_expanded(word) || subcommands.iter().any(|known| known.as_bytes() == word.value);
     command.program() == b"cronlock" && !command.argv().get(1).is_some_and(is_known)
 }
 

@@ -1,16 +1,14 @@
 //! What this host's cron will find: users, programs and variables.
 
 use std::collections::HashSet;
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use nix::unistd::{Gid, User, geteuid, getgrouplist};
+use nix::unistd::{User, geteuid};
 
-use crate::config::file as config;
-use crate::crontab::Cron;
+use super::format::Cron;
 
 pub const CRON_PATH: &[u8] = b"/usr/bin:/bin";
 
@@ -46,32 +44,5 @@ pub fn inherited_variables(cron: Cron) -> Vec<u8> {
         Cron::Supercronic => std::env::vars_os()
             .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\n"].concat())
             .collect(),
-    }
-}
-
-pub struct Account {
-    pub home: PathBuf,
-    uid: u32,
-    groups: Vec<Gid>,
-}
-
-impl Account {
-    pub fn named(name: &[u8]) -> Option<Self> {
-        let user = User::from_name(str::from_utf8(name).ok()?).ok()??;
-        let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
-        let home = config::home().filter(|_| user.uid == geteuid()).unwrap_or(user.dir);
-        Some(Self { home, uid: user.uid.as_raw(), groups })
-    }
-
-    /// By owners and modes. Access control lists are not read.
-    pub fn may_read(&self, path: &Path) -> bool {
-        let allows = |path: &Path, bit: u32| {
-            fs::metadata(path).ok().is_none_or(|file| {
-                let is_member = self.groups.contains(&Gid::from_raw(file.gid()));
-                let shift = if file.uid() == self.uid { 6 } else { 3 * u32::from(is_member) };
-                file.mode() >> shift & bit != 0
-            })
-        };
-        self.uid == 0 || (allows(path, 0o4) && path.ancestors().skip(1).all(|folder| allows(folder, 0o1)))
     }
 }

@@ -1,0 +1,37 @@
+//! A job's user, and what that user may read.
+
+use std::ffi::CString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{Gid, User, geteuid, getgrouplist};
+
+use crate::config::file as config;
+
+pub struct Account {
+    pub home: PathBuf,
+    uid: u32,
+    groups: Vec<Gid>,
+}
+
+impl Account {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let user = User::from_name(str::from_utf8(name).ok()?).ok()??;
+        let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
+        let home = config::home().filter(|_| user.uid == geteuid()).unwrap_or(user.dir);
+        Some(Self { home, uid: user.uid.as_raw(), groups })
+    }
+
+    /// By owners and modes. Access control lists are not read.
+    pub fn may_read(&self, path: &Path) -> bool {
+        let allows = |path: &Path, bit: u32| {
+            fs::metadata(path).ok().is_none_or(|file| {
+                let is_member = self.groups.contains(&Gid::from_raw(file.gid()));
+                let shift = if file.uid() == self.uid { 6 } else { 3 * u32::from(is_member) };
+                file.mode() >> shift & bit != 0
+            })
+        };
+        self.uid == 0 || (allows(path, 0o4) && path.ancestors().skip(1).all(|folder| allows(folder, 0o1)))
+    }
+}

@@ -1,0 +1,10 @@
+//! Finds what in a crontab would make a job run twice, or not at all. It connects to nothing.
+
+mod account;
+mod dry_run;
+mod file;
+mod linter;
+mod schedule;
+
+pub use self::file::unfinished_line;
+pub use self::linter::{LintReport, lint};
