@@ -9,13 +9,13 @@ use tempfile::NamedTempFile;
 
 /// Who may use a file. An owner or group that is not given is ours.
 #[derive(Clone, Copy)]
-pub struct Access {
+pub struct FileAccess {
     pub mode: u32,
     pub owner: Option<u32>,
     pub group: Option<u32>,
 }
 
-impl Access {
+impl FileAccess {
     pub const PRIVATE: Self = Self { mode: 0o600, owner: None, group: None };
 }
 
@@ -25,7 +25,7 @@ pub fn folder_of(path: &Path) -> &Path {
 
 /// A file that is on the disk and ready to be renamed to `path`. Its name starts with a dot, so
 /// that cron does not read it meanwhile.
-pub fn stage(path: &Path, content: &[u8], access: Access) -> io::Result<NamedTempFile> {
+pub fn stage(path: &Path, content: &[u8], access: FileAccess) -> io::Result<NamedTempFile> {
     let mut file = tempfile::Builder::new().prefix(".cronlock-").tempfile_in(folder_of(path))?;
     file.write_all(content)?;
     fchown(&file, access.owner, access.group)?;

@@ -18,7 +18,7 @@ use crate::config::layer::{CONFIG_VARIABLE, Source};
 use crate::config::options::BackendOptions;
 use crate::config::values::{parse_namespace, parse_positive_span};
 use crate::exit::{Exit, OrExit, Result, Status};
-use crate::files::{Access, create_folder, folder_of, stage};
+use crate::files::{FileAccess, create_folder, folder_of, stage};
 use crate::log::Log;
 use crate::store::retry::retry_until;
 use crate::text::printable;
@@ -95,7 +95,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             "cron's jobs will read it only if the crontab sets {CONFIG_VARIABLE}={}",
             path.display()
         ));
-    } else if path == Path::new(SYSTEM_PATH) && access.mode == Access::PRIVATE.mode {
+    } else if path == Path::new(SYSTEM_PATH) && access.mode == FileAccess::PRIVATE.mode {
         warn(
             "it holds a password, so only root can read it, and other users' runs will exit 78; \
              if they have jobs, put them in a group and repeat this with --force --group NAME",
@@ -142,16 +142,16 @@ impl InitArgs {
         Ok(format!("# Every host needs the same backend and namespace. See cronlock.toml(5).\n{table}"))
     }
 
-    fn access(&self, path: &Path) -> Access {
+    fn access(&self, path: &Path) -> FileAccess {
         // The users who could read the old file through its group must not be shut out.
         let old_group =
             fs::metadata(path).ok().filter(|old| old.mode() & 0o044 == 0o040).map(|old| old.gid());
         match self.group.or(old_group) {
-            Some(group) => Access { mode: 0o640, owner: None, group: Some(group) },
+            Some(group) => FileAccess { mode: 0o640, owner: None, group: Some(group) },
             None if geteuid().is_root() && !self.urls.iter().any(|url| may_hold_password(url)) => {
-                Access { mode: 0o644, ..Access::PRIVATE }
+                FileAccess { mode: 0o644, ..FileAccess::PRIVATE }
             }
-            None => Access::PRIVATE,
+            None => FileAccess::PRIVATE,
         }
     }
 }
@@ -182,7 +182,7 @@ async fn try_out(backend: &Backend) -> Result<()> {
     Ok(())
 }
 
-fn write(path: &Path, text: &str, access: Access, may_replace: bool) -> io::Result<()> {
+fn write(path: &Path, text: &str, access: FileAccess, may_replace: bool) -> io::Result<()> {
     create_folder(folder_of(path), 0o755)?;
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     if !may_replace {
@@ -191,7 +191,8 @@ fn write(path: &Path, text: &str, access: Access, may_replace: bool) -> io::Resu
     match fs::metadata(&path) {
         Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
         Ok(_) => drop(
-            stage(&path, &fs::read(&path)?, Access::PRIVATE)?.persist(path.with_added_extension("old"))?,
+            stage(&path, &fs::read(&path)?, FileAccess::PRIVATE)?
+                .persist(path.with_added_extension("old"))?,
         ),
         Err(_) => {}
     }

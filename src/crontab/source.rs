@@ -13,7 +13,7 @@ use super::format::{Cron, Format};
 use super::host;
 use super::spool::call_crontab;
 use crate::exit::{Exit, OrExit, Result};
-use crate::files::{Access, create_folder, folder_of, stage};
+use crate::files::{FileAccess, create_folder, folder_of, stage};
 
 const MAX_BYTES: u64 = 16 << 20;
 const BACKUPS: &str = ".local/state/cronlock/backups";
@@ -113,7 +113,7 @@ impl Crontab {
         let old = fs::metadata(&path)?;
         ensure!(old.is_file(), "it is not a regular file");
         ensure!(old.nlink() == 1, "it has other hard links, which would keep the old text; remove them");
-        let access = Access { mode: old.mode() & 0o7777, owner: Some(old.uid()), group: Some(old.gid()) };
+        let access = FileAccess { mode: old.mode() & 0o7777, owner: Some(old.uid()), group: Some(old.gid()) };
         let staged = stage(&path, new, access)
             .context("it takes the right to write its folder and to keep its owner")?;
         // The lock keeps out another cronlock. An editor takes none, so look as late as possible.

@@ -35,7 +35,7 @@ pub trait Driver {
 
     /// Calls `notify` once it is listening, and again whenever a commit wakes the lease, until
     /// `notify` returns false. A commit that wakes a lease and also ends it still notifies.
-    fn listen(&mut self, _key: &str, _lease: LeaseId, _ring: &dyn Fn() -> bool) -> Result<()> {
+    fn listen(&mut self, _key: &str, _lease: LeaseId, _notify: &dyn Fn() -> bool) -> Result<()> {
         Ok(())
     }
 }
@@ -76,15 +76,15 @@ struct Threaded<S: Server> {
     hedge_reads_after: Duration,
     attempts: usize,
     /// The connection that answered last.
-    idle: Option<Connection<S::Driver>>,
+    idle: Option<DriverThread<S::Driver>>,
     /// The listening thread ends when it finds this gone.
     watch: Option<Arc<()>>,
 }
 
 /// Given the driver, or the reason why there is none. Returns whether the driver is still good.
-type Call<D> = Box<dyn FnOnce(Result<&mut D>) -> bool + Send>;
+type DriverCall<D> = Box<dyn FnOnce(Result<&mut D>) -> bool + Send>;
 
-type Connection<D> = mpsc::Sender<Call<D>>;
+type DriverThread<D> = mpsc::Sender<DriverCall<D>>;
 
 impl<S: Server> Threaded<S> {
     async fn call<T: Send + 'static>(
@@ -120,7 +120,7 @@ impl<S: Server> Threaded<S> {
         Err(Fault::unreachable("no answer"))
     }
 
-    fn connect(&mut self) -> Result<Connection<S::Driver>> {
+    fn connect(&mut self) -> Result<DriverThread<S::Driver>> {
         let (connection, calls) = mpsc::channel();
         let (server, attempt) = (self.server.clone(), self.attempts);
         self.attempts += 1;
@@ -131,7 +131,7 @@ impl<S: Server> Threaded<S> {
     }
 }
 
-fn serve<S: Server>(server: &S, attempt: usize, calls: &mpsc::Receiver<Call<S::Driver>>) {
+fn serve<S: Server>(server: &S, attempt: usize, calls: &mpsc::Receiver<DriverCall<S::Driver>>) {
     while let Ok(first) = calls.recv() {
         let mut driver = server.connect(attempt);
         let mut next = Some(first);

@@ -36,7 +36,7 @@ const REFUSALS: [(&str, &str); 9] = [
 ];
 
 /// What all connections to one cluster share.
-pub struct Cluster {
+pub struct EtcdCluster {
     /// Base URLs. Never empty.
     pub endpoints: Vec<String>,
     pub tls: Option<TlsConfig>,
@@ -45,13 +45,13 @@ pub struct Cluster {
     pub token: Mutex<Option<String>>,
 }
 
-impl Cluster {
+impl EtcdCluster {
     fn token(&self) -> MutexGuard<'_, Option<String>> {
         self.token.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub enum Error {
+pub enum GatewayError {
     /// etcd's own words.
     Server(String),
     /// The endpoint cannot be connected to.
@@ -59,16 +59,16 @@ pub enum Error {
     Other(Fault),
 }
 
-impl Error {
+impl GatewayError {
     pub fn says(&self, part: &str) -> bool {
         matches!(self, Self::Server(text) if text.contains(part))
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
+impl From<GatewayError> for Fault {
+    fn from(error: GatewayError) -> Self {
         match error {
-            Error::Server(text) => {
+            GatewayError::Server(text) => {
                 let line = text.trim().trim_start_matches("etcdserver: ").replace(char::is_control, " ");
                 let line: String = line.chars().take(200).collect();
                 match REFUSALS.iter().find(|(part, _)| text.contains(part)) {
@@ -76,14 +76,14 @@ impl From<Error> for Fault {
                     None => Self::unreachable(format!("etcd: {line}")),
                 }
             }
-            Error::Unsent(fault) | Error::Other(fault) => fault,
+            GatewayError::Unsent(fault) | GatewayError::Other(fault) => fault,
         }
     }
 }
 
-type Answer<T> = std::result::Result<T, Error>;
+type GatewayResult<T> = std::result::Result<T, GatewayError>;
 
-pub struct Reply {
+pub struct GatewayReply {
     pub body: Value,
     /// The server's clock.
     pub now: Timestamp,
@@ -91,14 +91,14 @@ pub struct Reply {
 
 /// One connection.
 pub struct Gateway {
-    cluster: Arc<Cluster>,
+    cluster: Arc<EtcdCluster>,
     agent: Agent,
     /// Counts round the endpoints.
     endpoint: usize,
 }
 
 impl Gateway {
-    pub fn new(cluster: Arc<Cluster>, endpoint: usize) -> Self {
+    pub fn new(cluster: Arc<EtcdCluster>, endpoint: usize) -> Self {
         // A global timeout would cost a thread for each request's name lookup.
         let mut config = Agent::config_builder()
             .proxy(None)
@@ -123,10 +123,10 @@ impl Gateway {
     }
 
     /// Moves on at once from an endpoint that cannot be connected to or has no leader.
-    pub fn post(&mut self, path: &str, request: &Value) -> Answer<Reply> {
+    pub fn post(&mut self, path: &str, request: &Value) -> GatewayResult<GatewayReply> {
         for _ in 1..self.endpoints() {
             match self.post_logged_in(path, request) {
-                Err(error) if matches!(error, Error::Unsent(_)) || error.says(NO_LEADER) => {
+                Err(error) if matches!(error, GatewayError::Unsent(_)) || error.says(NO_LEADER) => {
                     self.endpoint += 1
                 }
                 answer => return answer,
@@ -135,7 +135,7 @@ impl Gateway {
         self.post_logged_in(path, request)
     }
 
-    fn post_logged_in(&self, path: &str, request: &Value) -> Answer<Reply> {
+    fn post_logged_in(&self, path: &str, request: &Value) -> GatewayResult<GatewayReply> {
         let known = self.cluster.token().clone();
         if let Some(token) = known {
             match self.exchange(path, request, &token) {
@@ -148,7 +148,7 @@ impl Gateway {
         self.exchange(path, request, &token)
     }
 
-    fn log_in(&self) -> Answer<String> {
+    fn log_in(&self) -> GatewayResult<String> {
         let Some((name, password)) = &self.cluster.login else { return Ok(String::new()) };
         match self.exchange("auth/authenticate", &json!({"name": name, "password": password.current()}), "") {
             Ok(reply) => Ok(reply.body["token"].as_str().unwrap_or_default().into()),
@@ -157,7 +157,7 @@ impl Gateway {
         }
     }
 
-    fn exchange(&self, path: &str, request: &Value, token: &str) -> Answer<Reply> {
+    fn exchange(&self, path: &str, request: &Value, token: &str) -> GatewayResult<GatewayReply> {
         let mut response = self.send(path, request, token)?;
         let date = response.headers().get("date").and_then(|date| date.to_str().ok());
         let date = date.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
@@ -166,7 +166,7 @@ impl Gateway {
         let body = Deserializer::from_slice(&bytes).into_iter::<Value>().next().and_then(|body| body.ok());
         match body.map(checked).transpose()?.zip(date) {
             Some((body, date)) if body["header"].is_object() => {
-                Ok(Reply { body, now: within_second(Timestamp::now(), date) })
+                Ok(GatewayReply { body, now: within_second(Timestamp::now(), date) })
             }
             _ => Err(self.not_etcd()),
         }
@@ -187,7 +187,7 @@ impl Gateway {
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 
-    fn send(&self, path: &str, request: &Value, token: &str) -> Answer<Response<Body>> {
+    fn send(&self, path: &str, request: &Value, token: &str) -> GatewayResult<Response<Body>> {
         // A member without a leader then says so, instead of keeping the request waiting.
         let mut post =
             self.agent.post(format!("{}/v3/{path}", self.base())).header("grpc-metadata-hasleader", "true");
@@ -204,47 +204,47 @@ impl Gateway {
             checked(body)?;
         }
         Err(match status {
-            _ if text.contains("CommonName") => Error::Server(text),
+            _ if text.contains("CommonName") => GatewayError::Server(text),
             // From a proxy, or a member that is starting.
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Error::Other(Fault::unreachable(format!("etcd at {} answers {status}", self.base())))
+                GatewayError::Other(Fault::unreachable(format!("etcd at {} answers {status}", self.base())))
             }
             _ => self.not_etcd(),
         })
     }
 
-    fn not_etcd(&self) -> Error {
-        Error::Other(Fault::refused(format!(
+    fn not_etcd(&self) -> GatewayError {
+        GatewayError::Other(Fault::refused(format!(
             "{} is not the JSON gateway of etcd 3.4 or later; check the scheme and the port, \
              and set `enable-grpc-gateway: true`",
             self.base()
         )))
     }
 
-    fn broken(&self, error: ureq::Error) -> Error {
+    fn broken(&self, error: ureq::Error) -> GatewayError {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
         let fault = Fault::unreachable(format!("etcd at {}: {error}", self.base()));
         match error {
-            ureq::Error::Rustls(error) => Error::Other(tls::refusal(&error).unwrap_or(fault)),
+            ureq::Error::Rustls(error) => GatewayError::Other(tls::refusal(&error).unwrap_or(fault)),
             ureq::Error::Io(error) => match (tls::refusal(&error), error.kind()) {
-                (Some(refusal), _) => Error::Other(refusal),
+                (Some(refusal), _) => GatewayError::Other(refusal),
                 (_, BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof) => {
-                    Error::Other(fault)
+                    GatewayError::Other(fault)
                 }
                 // A failed name lookup has no kind of its own.
-                _ => Error::Unsent(fault),
+                _ => GatewayError::Unsent(fault),
             },
-            ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => Error::Unsent(fault),
+            ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => GatewayError::Unsent(fault),
             ureq::Error::Http(_) | ureq::Error::BadUri(_) => self.not_etcd(),
-            _ => Error::Other(fault),
+            _ => GatewayError::Other(fault),
         }
     }
 }
 
 /// A message without the wrapping that streams give it, unless it is an error.
-fn checked(mut body: Value) -> Answer<Value> {
+fn checked(mut body: Value) -> GatewayResult<Value> {
     match body["error"]["message"].as_str().or(body["message"].as_str()) {
-        Some(message) => Err(Error::Server(message.into())),
+        Some(message) => Err(GatewayError::Server(message.into())),
         None => Ok(body.get_mut("result").map(Value::take).unwrap_or(body)),
     }
 }

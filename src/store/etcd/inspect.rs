@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::gateway::Gateway;
-use super::{encode, list, number};
+use super::json::{encode, list, number};
 use crate::store::{Finding, Result};
 
 const DEFAULT_QUOTA_BYTES: f64 = 2_147_483_648.0;

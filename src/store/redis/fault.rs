@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use redis::{ErrorKind, FromRedisValue, RedisError, ServerError, Value};
 
-use super::link::Address;
+use super::address::NodeAddress;
 use crate::store::{Fault, Result, tls};
 
 pub const USE_THE_MASTER: &str = "name the master in the URL, or use redis+sentinel://";
@@ -88,7 +88,7 @@ fn text_of(error: &ServerError) -> String {
     format!("{} {}", error.code(), end.and_then(|end| detail.get(..end)).unwrap_or(detail))
 }
 
-pub fn of_link(address: &Address, error: &RedisError) -> Fault {
+pub fn of_link(address: &NodeAddress, error: &RedisError) -> Fault {
     // The driver keeps an I/O error behind an `Arc`, whose `source` would skip it.
     let shared = error.source().and_then(|cause| cause.downcast_ref::<Arc<dyn Error + Send + Sync>>());
     let io = shared.and_then(|cause| cause.downcast_ref::<io::Error>());
@@ -97,7 +97,7 @@ pub fn of_link(address: &Address, error: &RedisError) -> Fault {
     }
     let is_forbidden = io.is_some_and(|io| io.kind() == io::ErrorKind::PermissionDenied);
     match (error.kind(), address) {
-        (_, Address::Unix(_)) if is_forbidden => {
+        (_, NodeAddress::Unix(_)) if is_forbidden => {
             Fault::refused(format!("{address}: {error}; this user must be able to write to the socket"))
         }
         (ErrorKind::InvalidClientConfig, _) => Fault::refused(format!("{address}: {error}; check the URL")),

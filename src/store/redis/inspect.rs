@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use redis::{Value, cmd};
 
+use super::connection::RedisConnection;
 use super::fault::parse_if_allowed;
-use super::link::Link;
 use crate::store::{Finding, Result};
 
 /// The reply to INFO.
-pub struct Info(pub String);
+pub struct ServerInfo(pub String);
 
-impl Info {
+impl ServerInfo {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }
@@ -27,12 +27,12 @@ impl Info {
     }
 }
 
-pub fn findings(link: &mut Link) -> Result<Vec<Finding>> {
+pub fn findings(link: &mut RedisConnection) -> Result<Vec<Finding>> {
     let names = ["maxmemory-policy", "appendonly", "save", "min-replicas-to-write"];
     let [policy, append, save, min_replicas] = names.map(|name| cmd("CONFIG").arg("GET").arg(name).take());
     let [info, policy, append, save, min_replicas] =
         link.ask([&cmd("INFO"), &policy, &append, &save, &min_replicas])?;
-    let info = parse_if_allowed(info)?.map(Info);
+    let info = parse_if_allowed(info)?.map(ServerInfo);
     let reported = |name| info.as_ref().and_then(|info| info.get(name));
 
     let mut findings = Vec::new();

@@ -7,29 +7,36 @@ use std::time::Duration;
 
 use redis::{Cmd, Value, cmd};
 
-use super::Topology;
-use super::cluster::{self, Redirect};
+use super::address::NodeAddress;
+use super::cluster::{self, Redirect, RedisCluster};
+use super::connection::{Dialer, RedisConnection};
 use super::fault::{self, USE_THE_MASTER, parse, parse_if_allowed, says};
-use super::inspect::Info;
-use super::link::{Address, Dialer, Link};
-use super::sentinel::Term;
+use super::inspect::ServerInfo;
+use super::sentinel::{MasterTerm, Sentinels};
 use crate::store::{Fault, Result};
 
 const REPLICA_WAIT_MILLIS: u32 = 250;
 const MAX_REDIRECTS: usize = 5;
 
+/// How the master is found.
+pub enum Topology {
+    Single(NodeAddress),
+    Sentinel(Sentinels),
+    Cluster(RedisCluster),
+}
+
 pub struct Nodes {
     topology: Arc<Topology>,
     dialer: Dialer,
-    nodes: BTreeMap<Address, Node>,
+    nodes: BTreeMap<NodeAddress, RedisNode>,
     /// Where a command goes first: the master, or in a cluster the owner of the last key.
-    current: Address,
+    current: NodeAddress,
     /// Under Sentinel, what made `current` the master.
-    term: Term,
+    term: MasterTerm,
 }
 
-struct Node {
-    link: Link,
+struct RedisNode {
+    link: RedisConnection,
     /// The replicas that were following it at the last call.
     replicas: usize,
 }
@@ -44,27 +51,29 @@ pub enum Extra {
     Acknowledgements,
 }
 
-pub struct Answer {
+pub struct NodeReply {
     pub reply: Value,
     /// The server's clock just before, in seconds and microseconds.
     pub time: Option<(i64, i64)>,
     pub uptime: Option<Duration>,
-    from: Address,
+    from: NodeAddress,
     acknowledged: Option<Value>,
 }
 
 impl Nodes {
     pub fn connect(topology: &Arc<Topology>, dialer: &Dialer, attempt: usize) -> Result<Self> {
         let (link, term) = match &**topology {
-            Topology::Single(address) => (dialer.dial(address)?, Term::default()),
-            Topology::Cluster(cluster) => (dialer.dial_any(&cluster.seeds, attempt, Ok)?, Term::default()),
+            Topology::Single(address) => (dialer.dial(address)?, MasterTerm::default()),
+            Topology::Cluster(cluster) => {
+                (dialer.dial_any(&cluster.seeds, attempt, Ok)?, MasterTerm::default())
+            }
             Topology::Sentinel(sentinels) => {
                 let (master, term) = sentinels.find_master(attempt)?;
                 (dialer.dial(&master)?, term)
             }
         };
         let current = link.address.clone();
-        let nodes = [(current.clone(), Node { link, replicas: 0 })].into();
+        let nodes = [(current.clone(), RedisNode { link, replicas: 0 })].into();
         Ok(Self { topology: topology.clone(), dialer: dialer.clone(), nodes, current, term })
     }
 
@@ -72,28 +81,28 @@ impl Nodes {
         matches!(*self.topology, Topology::Cluster(_))
     }
 
-    pub fn masters(&mut self) -> Result<Vec<Address>> {
+    pub fn masters(&mut self) -> Result<Vec<NodeAddress>> {
         let current = self.current.clone();
         if self.is_cluster() { cluster::masters(self.link(&current)?) } else { Ok(vec![current]) }
     }
 
-    pub fn link(&mut self, address: &Address) -> Result<&mut Link> {
+    pub fn link(&mut self, address: &NodeAddress) -> Result<&mut RedisConnection> {
         Ok(&mut self.node(address)?.link)
     }
 
-    fn node(&mut self, address: &Address) -> Result<&mut Node> {
+    fn node(&mut self, address: &NodeAddress) -> Result<&mut RedisNode> {
         Ok(match self.nodes.entry(address.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Node { link: self.dialer.dial(address)?, replicas: 0 }),
+            Entry::Vacant(entry) => entry.insert(RedisNode { link: self.dialer.dial(address)?, replicas: 0 }),
         })
     }
 
-    pub fn call(&mut self, command: &Cmd, extra: Extra) -> Result<Answer> {
+    pub fn call(&mut self, command: &Cmd, extra: Extra) -> Result<NodeReply> {
         self.call_each(std::slice::from_ref(command), extra)?.pop().ok_or_else(fault::garbled)
     }
 
     /// Answers in the order of `commands`, with one round trip for each node that they pass.
-    pub fn call_each(&mut self, commands: &[Cmd], extra: Extra) -> Result<Vec<Answer>> {
+    pub fn call_each(&mut self, commands: &[Cmd], extra: Extra) -> Result<Vec<NodeReply>> {
         let mut answers = BTreeMap::new();
         let first = Redirect { to: self.current.clone(), once: false };
         let mut pending = BTreeMap::from([(first, commands.iter().enumerate().collect::<Vec<_>>())]);
@@ -119,7 +128,7 @@ impl Nodes {
         Ok(answers.into_values().collect())
     }
 
-    fn not_a_master(&self, address: &Address) -> Fault {
+    fn not_a_master(&self, address: &NodeAddress) -> Fault {
         match *self.topology {
             Topology::Single(_) => {
                 Fault::refused(format!("{address} is a read-only replica; {USE_THE_MASTER}"))
@@ -132,7 +141,7 @@ impl Nodes {
     ///
     /// A replica that acknowledged it has not been promoted. One that did not may have been,
     /// unknown to this master, so then those who would have promoted it are asked.
-    pub fn secure(&mut self, key: &str, answer: Answer) -> Result<()> {
+    pub fn secure(&mut self, key: &str, answer: NodeReply) -> Result<()> {
         let (topology, dialer) = (self.topology.clone(), self.dialer.clone());
         let node = self.node(&answer.from)?;
         let replicas = node.replicas;
@@ -158,14 +167,14 @@ impl Nodes {
     }
 }
 
-impl Node {
+impl RedisNode {
     /// One round trip. It also tells whether this node is a master.
     fn run<'a>(
         &mut self,
         commands: impl Iterator<Item = &'a Cmd>,
         asking: bool,
         extra: Extra,
-    ) -> Result<(bool, Vec<Answer>)> {
+    ) -> Result<(bool, Vec<NodeReply>)> {
         // Where INFO is denied, a WAIT for nobody tells of replicas, and fails on a replica.
         let mut before = vec![cmd("INFO").arg("replication").take(), wait_for(0)];
         if extra == Extra::Clocks {
@@ -178,7 +187,7 @@ impl Node {
 
         let acknowledged = after.and_then(|_| replies.next_back());
         let mut next = || replies.next().unwrap_or_default();
-        let (replication, waited) = (parse_if_allowed(next())?.map(Info), next());
+        let (replication, waited) = (parse_if_allowed(next())?.map(ServerInfo), next());
         let mut is_master = !says(&waited, "replica instances");
         self.replicas = match replication {
             Some(info) => {
@@ -188,13 +197,15 @@ impl Node {
             None => self.replicas.max(parse_if_allowed(waited)?.unwrap_or(0)),
         };
         let (uptime, time) = match extra {
-            Extra::Clocks => (parse_if_allowed(next())?.and_then(|text| Info(text).uptime()), parse(next())?),
+            Extra::Clocks => {
+                (parse_if_allowed(next())?.and_then(|text| ServerInfo(text).uptime()), parse(next())?)
+            }
             _ => (None, None),
         };
         let stride = 1 + usize::from(asking);
         let answers = replies.skip(stride - 1).step_by(stride).map(|reply| {
             is_master &= !says(&reply, "READONLY");
-            Answer {
+            NodeReply {
                 reply,
                 time,
                 uptime,

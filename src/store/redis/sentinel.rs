@@ -5,32 +5,33 @@ use std::str::FromStr;
 
 use redis::{Cmd, cmd};
 
+use super::address::NodeAddress;
+use super::connection::{Dialer, RedisConnection};
 use super::fault::{garbled, parse, says};
-use super::link::{Address, Dialer, Link};
 use super::witness::{self, Opinion};
 use crate::store::{Fault, Result};
 
 pub struct Sentinels {
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<NodeAddress>,
     pub master: String,
     pub dialer: Dialer,
 }
 
 /// One master's time in office.
 #[derive(Default)]
-pub struct Term {
+pub struct MasterTerm {
     /// Each failover raises it.
     epoch: u64,
     /// How many replicas could take over, whether or not they are up.
     pub replicas: usize,
     /// All the sentinels, of which the URL may list only some.
-    electors: Vec<Address>,
+    electors: Vec<NodeAddress>,
 }
 
 type Fields = HashMap<String, String>;
 
 impl Sentinels {
-    pub fn find_master(&self, attempt: usize) -> Result<(Address, Term)> {
+    pub fn find_master(&self, attempt: usize) -> Result<(NodeAddress, MasterTerm)> {
         let found = self.dialer.dial_any(&self.addresses, attempt, |link| self.ask_for_master(link));
         found.map_err(|fault| match fault {
             Fault::Unreachable(cause) => Fault::unreachable(format!("no sentinel answered: {cause}")),
@@ -41,7 +42,7 @@ impl Sentinels {
         })
     }
 
-    fn ask_for_master(&self, mut link: Link) -> Result<(Address, Term)> {
+    fn ask_for_master(&self, mut link: RedisConnection) -> Result<(NodeAddress, MasterTerm)> {
         // Of a failover between these two, the old epoch with the new address is the safe mix.
         let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"].map(|what| self.question(what));
         let [master, address, others] = link.ask(questions.each_ref())?;
@@ -52,14 +53,14 @@ impl Sentinels {
         let (master, (host, port)): (Fields, (String, u16)) = (parse(master)?, parse(address)?);
         let mut electors = vec![link.address];
         for other in parse::<Vec<Fields>>(others)? {
-            electors.push(Address::Tcp(field(&other, "ip")?, field(&other, "port")?));
+            electors.push(NodeAddress::Tcp(field(&other, "ip")?, field(&other, "port")?));
         }
         let (epoch, replicas) = (field(&master, "config-epoch")?, field(&master, "num-slaves")?);
-        Ok((Address::Tcp(host, port), Term { epoch, replicas, electors }))
+        Ok((NodeAddress::Tcp(host, port), MasterTerm { epoch, replicas, electors }))
     }
 
     /// Fails unless `term` goes on.
-    pub fn confirm(&self, term: &Term) -> Result<()> {
+    pub fn confirm(&self, term: &MasterTerm) -> Result<()> {
         let (question, epoch) = (self.question("MASTER"), term.epoch);
         witness::poll(&self.dialer, &term.electors, move |link| {
             let [master] = link.ask([&question])?;

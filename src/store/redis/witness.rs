@@ -4,7 +4,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::link::{Address, Dialer, Link, SILENCE_LIMIT};
+use super::address::NodeAddress;
+use super::connection::{Dialer, RedisConnection, SILENCE_LIMIT};
 use crate::store::{Fault, Result};
 
 /// At first only the leader of a failover knows of it, so a majority does not end the poll at once.
@@ -20,8 +21,8 @@ pub enum Opinion {
 /// parallel, since some may hang.
 pub fn poll(
     dialer: &Dialer,
-    witnesses: &[Address],
-    ask: impl Fn(&mut Link) -> Result<Opinion> + Clone + Send + 'static,
+    witnesses: &[NodeAddress],
+    ask: impl Fn(&mut RedisConnection) -> Result<Opinion> + Clone + Send + 'static,
 ) -> Result<()> {
     let (sender, opinions) = mpsc::channel();
     for address in witnesses {

@@ -25,12 +25,12 @@ impl Numbers {
 }
 
 #[derive(Clone)]
-pub struct Client {
+pub struct CountingClient {
     driver: zookeeper_client::Client,
     pub numbers: Numbers,
 }
 
-impl Client {
+impl CountingClient {
     pub fn new(driver: zookeeper_client::Client) -> Self {
         Self { driver, numbers: Numbers::default() }
     }
@@ -42,7 +42,7 @@ impl Client {
 }
 
 /// Each use counts as a request, so that none can be overlooked.
-impl Deref for Client {
+impl Deref for CountingClient {
     type Target = zookeeper_client::Client;
 
     fn deref(&self) -> &Self::Target {

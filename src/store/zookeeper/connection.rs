@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use zookeeper_client::{Connector, Error, SessionInfo, SessionState};
 
-use super::client::Client;
-use super::refusal;
+use super::client::CountingClient;
+use super::fault::refusal;
 use crate::store::{Fault, Notifier};
 
-pub struct Servers {
+pub struct Ensemble {
     /// Never empty.
     pub addresses: Vec<String>,
     pub connector: Connector,
@@ -32,8 +32,12 @@ pub enum NotConnected {
     Fault(Fault),
 }
 
-impl Servers {
-    async fn dial(&self, server: usize, session: Option<SessionInfo>) -> Result<Client, NotConnected> {
+impl Ensemble {
+    async fn dial(
+        &self,
+        server: usize,
+        session: Option<SessionInfo>,
+    ) -> Result<CountingClient, NotConnected> {
         let address = &self.addresses[server % self.addresses.len()];
         let mut connector = self.connector.clone().with_fail_eagerly();
         if let Some(session) = session {
@@ -42,12 +46,12 @@ impl Servers {
         #[cfg(feature = "zookeeper-tls")]
         if let Some(tls) = &self.tls {
             return match connector.with_tls(tls.options.clone()).secure_connect(address).await {
-                Ok(client) => Ok(Client::new(client)),
+                Ok(client) => Ok(CountingClient::new(client)),
                 Err(Error::SessionExpired) => Err(NotConnected::Expired),
                 Err(error) => Err(tls.refusal(address).map_or(explain(address, &error), NotConnected::Fault)),
             };
         }
-        connector.connect(address).await.map(Client::new).map_err(|error| explain(address, &error))
+        connector.connect(address).await.map(CountingClient::new).map_err(|error| explain(address, &error))
     }
 }
 
@@ -62,18 +66,18 @@ fn explain(address: &str, error: &Error) -> NotConnected {
 }
 
 /// Dropping it hangs up, and leaves the session to be resumed or to expire.
-pub struct Connection {
-    pub client: Client,
+pub struct ZkConnection {
+    pub client: CountingClient,
     runtime: Handle,
     watcher: Option<JoinHandle<()>>,
     may_end_session: oneshot::Sender<()>,
     _running: oneshot::Sender<()>,
 }
 
-impl Connection {
+impl ZkConnection {
     /// Resumes `session`, or starts a new one. `server` counts round the addresses.
     pub async fn open(
-        servers: Arc<Servers>,
+        servers: Arc<Ensemble>,
         server: usize,
         session: Option<SessionInfo>,
     ) -> Result<Self, NotConnected> {
@@ -107,7 +111,7 @@ impl Connection {
         self.client.state() == SessionState::SyncConnected
     }
 
-    pub fn watch(&mut self, watch: Arc<Watch>) {
+    pub fn watch(&mut self, watch: Arc<NodeWatch>) {
         let task = self.runtime.spawn(watch.listen(self.client.clone()));
         if let Some(earlier) = self.watcher.replace(task) {
             earlier.abort();
@@ -127,19 +131,19 @@ impl Connection {
 }
 
 /// A watch on one node, which moves from connection to connection.
-pub struct Watch {
+pub struct NodeWatch {
     path: String,
     notifier: Notifier,
-    /// The node's last write, or 0 if it was absent. So a planned reconnection notifies no notifier.
+    /// The node's last write, or 0 if it was absent. So a planned reconnection wakes nobody.
     seen: AtomicI64,
 }
 
-impl Watch {
+impl NodeWatch {
     pub fn new(path: String, notifier: Notifier) -> Arc<Self> {
         Arc::new(Self { path, notifier, seen: AtomicI64::new(-1) })
     }
 
-    async fn listen(self: Arc<Self>, client: Client) {
+    async fn listen(self: Arc<Self>, client: CountingClient) {
         let mut state = client.state_watcher();
         while !state.state().is_terminated() {
             let change = async {

@@ -13,9 +13,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 use zookeeper_client::SessionInfo;
 
-use super::client::{Client, Numbers};
-use super::connection::{Connection, NotConnected, Servers, Watch};
-use super::{refusal, tree};
+use super::client::{CountingClient, Numbers};
+use super::connection::{Ensemble, NodeWatch, NotConnected, ZkConnection};
+use super::fault::refusal;
+use super::tree::{TreeError, TreeResult};
 use crate::clock::Moment;
 use crate::store::{Fault, Result};
 use crate::timing::LeaseTiming;
@@ -26,19 +27,19 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// A connection is new for this fraction of the session timeout.
 const NEW_FOR: u32 = 50;
 
-pub struct Session {
+pub struct ZkSession {
     /// The server is known not to be one of an ensemble.
     pub standalone: bool,
     pub has_leased: bool,
-    servers: Arc<Servers>,
+    servers: Arc<Ensemble>,
     hedge_after: Duration,
     /// The server to use, counting round the addresses.
     server: usize,
     /// What resumes the session, and its timeout.
     established: Option<(SessionInfo, Duration)>,
-    connection: Option<Connection>,
+    connection: Option<ZkConnection>,
     dialled: Moment,
-    watch: Option<Arc<Watch>>,
+    watch: Option<Arc<NodeWatch>>,
     /// The next server may have yet to apply one of our writes.
     in_doubt: bool,
     /// Those of the latest connection.
@@ -52,7 +53,7 @@ pub struct Session {
 struct Scout {
     server: usize,
     dialled: Moment,
-    connection: Connection,
+    connection: ZkConnection,
 }
 
 enum Setback {
@@ -60,8 +61,8 @@ enum Setback {
     Fault(Fault),
 }
 
-impl Session {
-    pub fn new(servers: Arc<Servers>, hedge_after: Duration) -> Self {
+impl ZkSession {
+    pub fn new(servers: Arc<Ensemble>, hedge_after: Duration) -> Self {
         let dialled = Moment::now();
         Self {
             standalone: false,
@@ -101,7 +102,7 @@ impl Session {
         self.connection.take_if(|connection| age > connection.client.session_timeout() / NEW_FOR);
     }
 
-    pub fn watch(&mut self, watch: Arc<Watch>) {
+    pub fn watch(&mut self, watch: Arc<NodeWatch>) {
         if let Some(connection) = &mut self.connection {
             connection.watch(watch.clone());
         }
@@ -116,7 +117,7 @@ impl Session {
     }
 
     /// Runs `work`, again on another connection if need be, and in a new session if ours expired.
-    pub async fn call<T>(&mut self, work: impl AsyncFn(&Client) -> tree::Result<T>) -> Result<T> {
+    pub async fn call<T>(&mut self, work: impl AsyncFn(&CountingClient) -> TreeResult<T>) -> Result<T> {
         let (mut hedge_after, mut failures) = (self.hedge_after, 0);
         loop {
             let setback = match self.attempt(&work, hedge_after).await {
@@ -146,7 +147,7 @@ impl Session {
 
     async fn attempt<T>(
         &mut self,
-        work: &impl AsyncFn(&Client) -> tree::Result<T>,
+        work: &impl AsyncFn(&CountingClient) -> TreeResult<T>,
         hedge_after: Duration,
     ) -> std::result::Result<T, Setback> {
         self.connection.take_if(|connection| !connection.is_up());
@@ -158,8 +159,8 @@ impl Session {
                         self.in_doubt = false;
                         Ok(value)
                     }
-                    Err(tree::Error::Fault(fault)) => Err(Setback::Fault(fault)),
-                    Err(tree::Error::Driver(error)) => Err(Setback::Fault(
+                    Err(TreeError::Fault(fault)) => Err(Setback::Fault(fault)),
+                    Err(TreeError::Driver(error)) => Err(Setback::Fault(
                         refusal(&error).unwrap_or_else(|| Fault::unreachable(format!("ZooKeeper: {error}"))),
                     )),
                 };
@@ -168,7 +169,7 @@ impl Session {
             let session = self.established.as_ref().map(|(session, _)| session.clone());
             let (dialled, resuming) = (Moment::now(), session.is_some());
             let head_start = if self.servers() > 1 { hedge_after.min(HEAD_START) } else { hedge_after };
-            let open = Connection::open(self.servers.clone(), self.server, session);
+            let open = ZkConnection::open(self.servers.clone(), self.server, session);
             match self.scouted(open, head_start, hedge_after).await? {
                 Ok(connection) => self.adopt(connection, dialled),
                 Err(NotConnected::Expired) if resuming => self.established = None,
@@ -227,7 +228,7 @@ impl Session {
 
     async fn scout(&self, server: usize) -> Option<Box<Scout>> {
         let dialled = Moment::now();
-        let connection = Connection::open(self.servers.clone(), server, None).await.ok()?;
+        let connection = ZkConnection::open(self.servers.clone(), server, None).await.ok()?;
         Some(Box::new(Scout { server, dialled, connection }))
     }
 
@@ -240,7 +241,7 @@ impl Session {
         }
     }
 
-    fn adopt(&mut self, mut connection: Connection, dialled: Moment) {
+    fn adopt(&mut self, mut connection: ZkConnection, dialled: Moment) {
         if self.established.is_none() {
             (self.in_doubt, self.earlier_numbers, self.spent_numbers) = (false, 0, 0);
         }

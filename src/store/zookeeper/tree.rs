@@ -9,27 +9,28 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use zookeeper_client::Error::{NoNode, NodeExists, NotEmpty};
 use zookeeper_client::{Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriteResult, MultiWriter};
 
-use super::MAX_REQUEST_BYTES;
-use super::client::Client;
+use super::client::CountingClient;
 use crate::store::{Change, Fault, LeaseChange, LeaseId, Snapshot, Version};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+/// A server hangs up without a word on a request over `jute.maxbuffer`, by default 1 MiB.
+pub const MAX_REQUEST_BYTES: usize = 900_000;
 const KEYS_PER_READ: usize = 250;
 /// Leases may expire between a look at the nodes and the write that counts on it.
 const TRIES: usize = 8;
 
-pub enum Error {
+pub enum TreeError {
     Driver(zookeeper_client::Error),
     Fault(Fault),
 }
 
-impl From<zookeeper_client::Error> for Error {
+impl From<zookeeper_client::Error> for TreeError {
     fn from(error: zookeeper_client::Error) -> Self {
         Self::Driver(error)
     }
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type TreeResult<T> = std::result::Result<T, TreeError>;
 
 #[derive(Clone)]
 pub struct Tree {
@@ -37,7 +38,7 @@ pub struct Tree {
     pub acls: Acls<'static>,
 }
 
-pub struct Clock {
+pub struct LeaderClock {
     now: Timestamp,
     pub standalone: bool,
 }
@@ -59,13 +60,13 @@ impl Tree {
         format!("{}/version-{}", self.node(key), version.0)
     }
 
-    pub async fn clock(&self, client: &Client) -> Result<Clock> {
+    pub async fn clock(&self, client: &CountingClient) -> TreeResult<LeaderClock> {
         Ok(self.fresh(client, || async { Ok(()) }).await?.0)
     }
 
     /// Sends a write just ahead of `read`. The write gives the leader's clock, and a server
     /// answers in order, so even a follower has caught up by the time it reads.
-    async fn fresh<T, F>(&self, client: &Client, read: impl Fn() -> F) -> Result<(Clock, T)>
+    async fn fresh<T, F>(&self, client: &CountingClient, read: impl Fn() -> F) -> TreeResult<(LeaderClock, T)>
     where
         F: Future<Output = std::result::Result<T, zookeeper_client::Error>>,
     {
@@ -84,10 +85,15 @@ impl Tree {
         };
         let now = Timestamp::from_millisecond(stat.mtime).map_err(|_| foreign(&self.root))?;
         // The upper half of a transaction id counts elections.
-        Ok((Clock { now, standalone: stat.mzxid >> 32 == 0 }, value.await?))
+        Ok((LeaderClock { now, standalone: stat.mzxid >> 32 == 0 }, value.await?))
     }
 
-    pub async fn read(&self, client: &Client, key: &str, names: &[String]) -> Result<(Clock, Snapshot)> {
+    pub async fn read(
+        &self,
+        client: &CountingClient,
+        key: &str,
+        names: &[String],
+    ) -> TreeResult<(LeaderClock, Snapshot)> {
         let node = self.node(key);
         let read = || {
             let mut reader = client.new_multi_reader();
@@ -105,7 +111,7 @@ impl Tree {
         Ok((clock, snapshot))
     }
 
-    pub async fn scan(&self, client: &Client) -> Result<Vec<(String, Snapshot)>> {
+    pub async fn scan(&self, client: &CountingClient) -> TreeResult<Vec<(String, Snapshot)>> {
         let (clock, names) = self.fresh(client, || client.list_children(&self.root)).await?;
         let batches = names.chunks(KEYS_PER_READ).map(async |names| {
             let mut reader = client.new_multi_reader();
@@ -128,7 +134,7 @@ impl Tree {
     }
 
     /// Whether the lease is there and belongs to this session.
-    pub async fn owns(&self, client: &Client, key: &str, id: LeaseId) -> Result<bool> {
+    pub async fn owns(&self, client: &CountingClient, key: &str, id: LeaseId) -> TreeResult<bool> {
         let path = self.lease(key, id);
         let (_, stat) = self.fresh(client, || client.check_stat(&path)).await?;
         Ok(stat.is_some_and(|stat| stat.ephemeral_owner == client.session_id().0))
@@ -137,11 +143,11 @@ impl Tree {
     /// Gives the new version, or nothing if the key is not at `version`.
     pub async fn commit(
         &self,
-        client: &Client,
+        client: &CountingClient,
         key: &str,
         version: Version,
         change: &Change,
-    ) -> Result<Option<Version>> {
+    ) -> TreeResult<Option<Version>> {
         let next = Version::random();
         for tries in 0..TRIES {
             // The first look may have been at a follower that lags, or at no namespace at all.
@@ -164,11 +170,11 @@ impl Tree {
     /// A multi fails on a node that it did not expect, so this looks at which of them exist.
     async fn plan<'a>(
         &self,
-        client: &'a Client,
+        client: &'a CountingClient,
         key: &str,
         (version, next): (Version, Version),
         change: &Change,
-    ) -> Result<Option<MultiWriter<'a>>> {
+    ) -> TreeResult<Option<MultiWriter<'a>>> {
         let node = self.node(key);
         let mut reader = client.new_multi_reader();
         reader.add_get_children(&node)?;
@@ -224,7 +230,7 @@ impl Tree {
     }
 
     /// Entries that do not fit in one request go first, in batches that each check the version.
-    pub async fn erase(&self, client: &Client, key: &str, version: Version) -> Result<bool> {
+    pub async fn erase(&self, client: &CountingClient, key: &str, version: Version) -> TreeResult<bool> {
         let node = self.node(key);
         let entries = format!("{node}/entries");
         // Each operation has a name of up to 100 bytes, and a header.
@@ -264,11 +270,11 @@ impl Tree {
 }
 
 /// `None` if the nodes are no longer as they were seen.
-async fn applied(mut writer: MultiWriter<'_>) -> Result<Option<Vec<MultiWriteResult>>> {
+async fn applied(mut writer: MultiWriter<'_>) -> TreeResult<Option<Vec<MultiWriteResult>>> {
     match writer.commit().await {
         Ok(results) => Ok(Some(results)),
         Err(MultiWriteError::OperationFailed { source: NoNode | NodeExists | NotEmpty, .. }) => Ok(None),
-        Err(error) => Err(Error::Driver(error.into())),
+        Err(error) => Err(TreeError::Driver(error.into())),
     }
 }
 
@@ -277,13 +283,13 @@ fn snapshot(
     node: &str,
     results: &mut impl Iterator<Item = MultiReadResult>,
     now: Timestamp,
-) -> Result<Snapshot> {
+) -> TreeResult<Snapshot> {
     let outline = outline(node, children(results.next())?.as_deref())?;
     Ok(Snapshot { now, state: text(node, results.next())?, ..outline })
 }
 
 /// The version and the leases, which the names of a key's children give.
-fn outline(node: &str, children: Option<&[String]>) -> Result<Snapshot> {
+fn outline(node: &str, children: Option<&[String]>) -> TreeResult<Snapshot> {
     let Some(children) = children else { return Ok(Snapshot::default()) };
     let mut versions = children.iter().filter_map(|name| name.strip_prefix("version-")?.parse().ok());
     // With two, as on a server that has missed a commit, two rivals could each replace one.
@@ -295,14 +301,14 @@ fn outline(node: &str, children: Option<&[String]>) -> Result<Snapshot> {
     })
 }
 
-fn children(result: Option<MultiReadResult>) -> Result<Option<Vec<String>>> {
+fn children(result: Option<MultiReadResult>) -> TreeResult<Option<Vec<String>>> {
     match result {
         Some(MultiReadResult::Children { children }) => Ok(Some(children)),
         other => absent(other),
     }
 }
 
-fn text(node: &str, result: Option<MultiReadResult>) -> Result<Option<String>> {
+fn text(node: &str, result: Option<MultiReadResult>) -> TreeResult<Option<String>> {
     match result {
         Some(MultiReadResult::Data { data, .. }) => {
             String::from_utf8(data).map(Some).map_err(|_| foreign(node))
@@ -311,7 +317,7 @@ fn text(node: &str, result: Option<MultiReadResult>) -> Result<Option<String>> {
     }
 }
 
-fn absent<T>(result: Option<MultiReadResult>) -> Result<Option<T>> {
+fn absent<T>(result: Option<MultiReadResult>) -> TreeResult<Option<T>> {
     match result {
         Some(MultiReadResult::Error { err: NoNode }) => Ok(None),
         Some(MultiReadResult::Error { err }) => Err(err.into()),
@@ -319,18 +325,18 @@ fn absent<T>(result: Option<MultiReadResult>) -> Result<Option<T>> {
     }
 }
 
-fn foreign(node: &str) -> Error {
-    Error::Fault(Fault::refused(format!(
+fn foreign(node: &str) -> TreeError {
+    TreeError::Fault(Fault::refused(format!(
         "the ZooKeeper node {node:?} is not as cronlock wrote it; remove it, or choose another chroot"
     )))
 }
 
-fn mismatch() -> Error {
-    Error::Fault(Fault::unreachable("ZooKeeper's answer does not match the request"))
+fn mismatch() -> TreeError {
+    TreeError::Fault(Fault::unreachable("ZooKeeper's answer does not match the request"))
 }
 
-fn busy() -> Error {
-    Error::Fault(Fault::unreachable("the key's nodes in ZooKeeper keep changing"))
+fn busy() -> TreeError {
+    TreeError::Fault(Fault::unreachable("the key's nodes in ZooKeeper keep changing"))
 }
 
 #[cfg(test)]

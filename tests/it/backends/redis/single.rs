@@ -76,7 +76,7 @@ fn bells_and_leases_do_not_pile_up() {
     let redis = Redis::start(&[]);
     block_on(async {
         let (store, lease) = (&mut *open(&redis.url(), "n"), new_lease());
-        let notifier = format!("cronlock:n:{{key:k}}:notifier:{}", lease.id);
+        let notifier = format!("cronlock:n:{{key:k}}:bell:{}", lease.id);
         wake(store, "k", lease).await;
         assert!(!redis.run::<bool>(&["EXISTS", &notifier]));
         write(store, "k", starting(lease)).await;

@@ -1,8 +1,7 @@
 //! One connection to one server.
 
-use std::path::PathBuf;
+use std::fs;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use anyhow::Context;
 use redis::io::tcp::TcpSettings;
@@ -11,41 +10,17 @@ use redis::{
     RedisResult, TlsCertificates, Value, cmd,
 };
 
+use super::address::NodeAddress;
 use super::fault::{self, parse};
 use crate::store::tls::{self, TlsFiles};
-use crate::store::url::{Host, Secret};
+use crate::store::url::Secret;
 use crate::store::{Fault, Result};
 
 /// It only ends the thread of a dead connection. Callers give up, or try elsewhere, much sooner.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(90);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Address {
-    Tcp(String, u16),
-    Unix(PathBuf),
-}
-
-impl Address {
-    /// An address that the server at this one named. An empty host stands for its own.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
-        match self {
-            Self::Tcp(own, _) if host.is_empty() => Self::Tcp(own.clone(), port),
-            _ => Self::Tcp(host.into(), port),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(name, port) => Host { name: name.clone(), port: None }.with_default_port(*port).fmt(f),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
-}
-
 #[derive(Clone)]
-pub struct Login {
+pub struct RedisLogin {
     pub user: Option<String>,
     pub password: Option<Secret>,
 }
@@ -53,7 +28,7 @@ pub struct Login {
 /// All that it takes to connect, but the address.
 #[derive(Clone)]
 pub struct Dialer {
-    pub login: Login,
+    pub login: RedisLogin,
     pub db: u32,
     pub tls: Option<TlsCertificates>,
 }
@@ -77,13 +52,13 @@ pub fn certificates(files: &TlsFiles) -> anyhow::Result<TlsCertificates> {
 }
 
 impl Dialer {
-    pub fn dial(&self, address: &Address) -> Result<Link> {
+    pub fn dial(&self, address: &NodeAddress) -> Result<RedisConnection> {
         let connection = self.open(address).map_err(|error| fault::of_link(address, &error))?;
-        let mut link = Link { connection, address: address.clone() };
+        let mut link = RedisConnection { connection, address: address.clone() };
         // Not left to the driver, which takes any error here for a wrong password. Nor sent with
         // the first call, which would then run as the wrong user or in the wrong database.
         let mut greeting = Vec::new();
-        let Login { user, password } = &self.login;
+        let RedisLogin { user, password } = &self.login;
         if user.is_some() || password.is_some() {
             greeting.push(
                 cmd("AUTH").arg(user).arg(password.as_ref().map(Secret::current).unwrap_or_default()).take(),
@@ -101,9 +76,9 @@ impl Dialer {
     /// Gives what `work` makes of the first server that it succeeds on, starting at `attempt`.
     pub fn dial_any<T>(
         &self,
-        addresses: &[Address],
+        addresses: &[NodeAddress],
         attempt: usize,
-        work: impl Fn(Link) -> Result<T>,
+        work: impl Fn(RedisConnection) -> Result<T>,
     ) -> Result<T> {
         let mut worst = Fault::unreachable("no server is listed");
         let first = attempt.checked_rem(addresses.len()).unwrap_or(0);
@@ -117,13 +92,13 @@ impl Dialer {
         Err(worst)
     }
 
-    fn open(&self, address: &Address) -> RedisResult<Connection> {
+    fn open(&self, address: &NodeAddress) -> RedisResult<Connection> {
         let address = match (address.clone(), &self.tls) {
-            (Address::Tcp(host, port), Some(_)) => {
+            (NodeAddress::Tcp(host, port), Some(_)) => {
                 ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
             }
-            (Address::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
-            (Address::Unix(path), _) => ConnectionAddr::Unix(path),
+            (NodeAddress::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
+            (NodeAddress::Unix(path), _) => ConnectionAddr::Unix(path),
         };
         let info = address
             .into_connection_info()?
@@ -140,12 +115,12 @@ impl Dialer {
     }
 }
 
-pub struct Link {
+pub struct RedisConnection {
     connection: Connection,
-    pub address: Address,
+    pub address: NodeAddress,
 }
 
-impl Link {
+impl RedisConnection {
     /// One round trip. An error that the server gives for a command is among the replies.
     pub fn exchange<'a>(&mut self, commands: impl IntoIterator<Item = &'a Cmd>) -> Result<Vec<Value>> {
         let packed: Vec<_> = commands.into_iter().map(Cmd::get_packed_command).collect();

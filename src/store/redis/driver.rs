@@ -8,10 +8,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use redis::{Cmd, cmd};
 
+use super::connection::SILENCE_LIMIT;
 use super::fault::{garbled, parse, says};
 use super::inspect;
-use super::link::SILENCE_LIMIT;
-use super::nodes::{Answer, Extra, Nodes};
+use super::nodes::{Extra, NodeReply, Nodes};
 use crate::store::blocking::Driver;
 use crate::store::{
     Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
@@ -25,24 +25,25 @@ const ERASE: &str = include_str!("erase.lua");
 const LISTEN_FOR: Duration = SILENCE_LIMIT.saturating_sub(Duration::from_secs(30));
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Keys {
+pub struct RedisDriver {
     nodes: Nodes,
     prefix: String,
 }
 
-impl Keys {
+impl RedisDriver {
     pub fn new(nodes: Nodes, namespace: &str) -> Self {
         Self { nodes, prefix: format!("cronlock:{namespace}") }
     }
 
     /// A cluster places it by what stands between the first braces. That is never empty, so its
-    /// notifiers share its slot even if the key has braces of its own.
+    /// bells share its slot even if the key has braces of its own.
     fn hash(&self, key: &str) -> String {
         format!("{}:{{key:{key}}}", self.prefix)
     }
 
-    fn notifier(&self, key: &str, lease: LeaseId) -> String {
-        format!("{}:notifier:{lease}", self.hash(key))
+    /// The list that wakes the owner of a lease. Every release must call it the same.
+    fn bell(&self, key: &str, lease: LeaseId) -> String {
+        format!("{}:bell:{lease}", self.hash(key))
     }
 
     /// The set of this namespace's keys. It may also hold keys that have no state.
@@ -66,7 +67,7 @@ impl Keys {
     }
 
     fn committing(&self, key: &str, versions: [Version; 2], change: &Change, wake: &[LeaseId]) -> Cmd {
-        let notifiers: Vec<_> = wake.iter().map(|lease| self.notifier(key, *lease)).collect();
+        let bells: Vec<_> = wake.iter().map(|lease| self.bell(key, *lease)).collect();
         let (lease, ttl) = match change.lease {
             Some(LeaseChange::Start(lease)) => (lease.id.to_string(), lease.millis()),
             Some(LeaseChange::End(id)) => (id.to_string(), 0),
@@ -75,13 +76,13 @@ impl Keys {
         let put: Vec<_> = change.put.iter().map(|(name, value)| (entry(name), value)).collect();
         let delete: Vec<_> = change.delete.iter().map(|name| entry(name)).collect();
         let mut script = cmd("EVAL");
-        script.arg(COMMIT).arg(2 + notifiers.len()).arg(&self.hash_and_index(key)).arg(notifiers);
+        script.arg(COMMIT).arg(2 + bells.len()).arg(&self.hash_and_index(key)).arg(bells);
         script.arg(key).arg(&versions.map(|version| version.0)).arg(&change.state).arg(lease).arg(ttl);
         script.arg(put.len()).arg(put).arg(delete).take()
     }
 
     /// Whether the script that gave `answer` wrote. If it did, and `extra` asked, so have replicas.
-    fn wrote(&mut self, key: &str, mut answer: Answer, extra: Extra) -> Result<bool> {
+    fn wrote(&mut self, key: &str, mut answer: NodeReply, extra: Extra) -> Result<bool> {
         let wrote = parse(std::mem::take(&mut answer.reply))?;
         if wrote && extra == Extra::Acknowledgements {
             self.nodes.secure(&self.hash(key), answer)?;
@@ -90,7 +91,7 @@ impl Keys {
     }
 }
 
-impl Driver for Keys {
+impl Driver for RedisDriver {
     fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
         snapshot(self.nodes.call(&self.reading(key, names), Extra::Clocks)?, names)
     }
@@ -161,8 +162,8 @@ impl Driver for Keys {
     }
 
     fn listen(&mut self, key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
-        // A notifier stays rung until it is popped, so none is missed between two pops.
-        let pop = cmd("BLPOP").arg(self.notifier(key, lease)).arg(LISTEN_FOR.as_secs()).take();
+        // A bell stays rung until it is popped, so none is missed between two pops.
+        let pop = cmd("BLPOP").arg(self.bell(key, lease)).arg(LISTEN_FOR.as_secs()).take();
         while notify() {
             match parse(self.nodes.call(&pop, Extra::Nothing)?.reply) {
                 // Connecting again would not get BLPOP allowed.
@@ -178,8 +179,8 @@ fn entry(name: &str) -> String {
     format!("entry:{name}")
 }
 
-/// From the answer to [`Keys::reading`]. Its time was taken first, so no live lease looks expired.
-fn snapshot(answer: Answer, names: &[String]) -> Result<Snapshot> {
+/// From the answer to [`RedisDriver::reading`]. Its time was taken first, so no live lease looks expired.
+fn snapshot(answer: NodeReply, names: &[String]) -> Result<Snapshot> {
     let (seconds, micros) = answer.time.ok_or_else(garbled)?;
     let now = Timestamp::from_microsecond(seconds.saturating_mul(1_000_000).saturating_add(micros));
     let now = now.map_err(|_| garbled())?;
