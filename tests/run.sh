@@ -12,6 +12,18 @@ if [ "$(id -u)" != 0 ]; then
 fi
 
 # Most tests wait more than they work, so more run at once than there are cores.
-cargo test --locked --lib --test it -- --include-ignored --test-threads 8 --skip run::load --skip chaos::
+cargo test --locked --lib --test it -- --include-ignored --test-threads 8 \
+    --skip run::load --skip chaos:: --skip upgrade::
+
+# The upgrade tests need the last release. Without git history to build it from, they show as ignored.
+if CRONLOCK_RELEASED=${CRONLOCK_RELEASED:-$(tests/build-released.sh)}; then
+    export CRONLOCK_RELEASED
+    cargo test --locked --test it -- --include-ignored --test-threads 4 upgrade::
+elif [ $? = 66 ]; then
+    cargo test --locked --test it upgrade::
+else
+    exit 1
+fi
+
 cargo test --locked --test it -- --include-ignored --test-threads 1 run::load chaos::
 SEEDS=${SEEDS:-3000} cargo test --locked --profile checked --no-default-features --test simulation

@@ -10,3 +10,4 @@ mod run;
 mod servers;
 mod setup;
 mod support;
+mod upgrade;
