@@ -12,7 +12,7 @@ if [ "$(id -u)" != 0 ]; then
 fi
 
 # Most tests wait more than they work, so more run at once than there are cores.
-cargo test --locked --lib --test it -- --include-ignored --test-threads 8 \
+cargo test --locked --lib --test it --test rules -- --include-ignored --test-threads 8 \
     --skip run::load --skip chaos:: --skip upgrade::
 
 # The upgrade tests need the last release. Without git history to build it from, they show as ignored.

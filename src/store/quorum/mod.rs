@@ -4,7 +4,7 @@
 //! rules above see one consistent key, and a split vote is never taken for a run. A lease lives on
 //! a majority, and counts as alive while any member that answers has it.
 
-mod acceptor;
+pub mod acceptor;
 
 use std::cell::Cell;
 use std::rc::Rc;
