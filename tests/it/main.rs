@@ -4,10 +4,13 @@
 mod backends;
 mod chaos;
 mod conformance;
+mod crontab;
 mod fleet;
 mod formats;
+mod init;
+mod install;
+mod manual;
 mod run;
 mod servers;
-mod setup;
 mod support;
 mod upgrade;

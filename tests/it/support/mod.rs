@@ -4,6 +4,7 @@ pub mod cli;
 pub mod pki;
 pub mod process;
 pub mod relay;
+pub mod root;
 pub mod store;
 
 use std::time::{Duration, Instant};

@@ -1,30 +1,10 @@
-//! Crontabs, `init`, installation and the manual.
+//! Scripts that need root, and a system of their own to change.
 
-mod check;
-mod init;
-mod install;
-mod manual;
-mod property;
-mod real_cron;
-mod wrap;
-mod write;
-
-use crate::support::cli::{Output, Running, Site};
-
-/// `cronlock crontab ACTION` on a file with this text, from a shell with no variable of cronlock's.
-#[track_caller]
-fn crontab(site: &Site, action: &str, text: impl AsRef<[u8]>) -> Output {
-    site.write("tab", text);
-    let mut command = site.command(&format!("crontab {action} tab"));
-    if !action.contains("--cron ") {
-        command.args(["--cron", "debian"]);
-    }
-    site.spawn(command.env_remove("CRONLOCK_BACKEND").env_remove("CRONLOCK_NAMESPACE")).wait()
-}
+use super::cli::{Running, Site};
 
 /// Runs a script as root in namespaces of its own, where /etc, /run, /dev/shm and cron's spool are
 /// scratch copies. All that it starts ends with it.
-fn isolated(site: &Site, script: &str) -> Running {
+pub fn isolated(site: &Site, script: &str) -> Running {
     let script = format!(
         "set -e; mkdir etc; mount -t tmpfs -o mode=755 none etc; cp -a /etc/. etc; mount --bind etc /etc
         rm -rf /etc/cron.d/* /etc/crontab /etc/cronlock

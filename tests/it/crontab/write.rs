@@ -3,8 +3,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-use super::isolated;
 use crate::support::cli::Site;
+use crate::support::root::isolated;
 
 const OLD: &[u8] = b"# caf\xe9\n@daily ship\n";
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::isolated;
 use crate::support::cli::Site;
 use crate::support::process::free_port;
+use crate::support::root::isolated;
 
 #[test]
 fn the_file_is_written_once_the_backend_works_and_is_never_replaced_silently() {

@@ -1,7 +1,7 @@
 //! One firing of Debian's cron, with each line both as it was and wrapped.
 
-use super::isolated;
 use crate::support::cli::Site;
+use crate::support::root::isolated;
 
 /// It has no `#!` line, which a shell puts up with.
 const PROBE: &str = r#"printf '[%s]' "$@" "${A-}" "${PWD##*/w}"; echo; cat; echo "${CRONLOCK_TICK:+locked}" >> "$HOME/../marks""#;
