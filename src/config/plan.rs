@@ -14,6 +14,7 @@ use crate::clock::{Moment, between, later};
 use crate::digest::digest;
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::Caller;
+use crate::job::nesting;
 use crate::lock::{Breaker, ClaimId, ClaimRequest, Key, Mode, Process, Request, Routing, Shards, Wait, Who};
 use crate::procfs;
 use crate::run::task::Task;
@@ -58,9 +59,7 @@ impl Plan {
             node: backend.node.clone(),
             machine: format!("{:.16}", digest(procfs::machine().as_bytes())),
             process: procfs::lineage().first().map(process).unwrap_or_default(),
-            descends_from: |holder| {
-                procfs::lineage().iter().skip(1).any(|ancestor| process(ancestor) == holder)
-            },
+            descends_from: |holder| nesting::join(|ancestor| process(ancestor) == holder),
             program: task.name(),
             utc_offset: by_host_zone
                 .then(Zone::of_process)

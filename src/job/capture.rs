@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::{Pid, setpgid};
 use tokio::sync::oneshot;
 
 use super::sys::{Exec, Inherited};
@@ -131,15 +132,6 @@ fn hand_over(source: PipeReader, sink: &File, inherited: Inherited) -> io::Resul
     let sink = if sink.metadata()?.file_type().is_fifo() { &null } else { sink };
     let streams = [source.as_fd(), sink.as_fd(), null.as_fd()].map(Some);
     let arguments = &[c"cat".into()];
-    Exec {
-        path: c"/bin/cat",
-        arguments,
-        environment: &[],
-        inherited,
-        streams,
-        tripwire: &[],
-        foreground: false,
-    }
-    .spawn()
-    .map(drop)
+    let first = &|| setpgid(Pid::from_raw(0), Pid::from_raw(0));
+    Exec { path: c"/bin/cat", arguments, environment: &[], inherited, streams, first }.spawn().map(drop)
 }

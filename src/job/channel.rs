@@ -8,16 +8,17 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Ending, Order};
+use super::spec::{Ending, Order, Survivor};
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// With the id of the job's group.
+    /// With the id of the command.
     Started(i32),
     /// With the error's number.
     CannotStart(i32),
     /// By this signal.
     Suspended(i32),
+    Survived(Survivor),
     Ended(Ending),
 }
 

@@ -1,34 +1,36 @@
 //! The guard: a process between cronlock and the job, which ends the job on time whatever becomes
 //! of cronlock. It is the job's parent and adopts its orphans, so no descendant slips away.
 //! It does no network call and writes no log.
+//!
+//! The command starts in a process group that has the guard's id, and that the guard then leaves.
+//! A command that led its group could not call setsid(2), and setsid(1) would fork and exit at once.
+//! While the guard lives, no stranger's group can get that id.
 
 use std::collections::BTreeSet;
-use std::ffi::CStr;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::time::TimeSpec;
+use nix::sys::time::{TimeSpec, TimeValLike};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::sys::timerfd::{self, TimerFd, TimerFlags};
 use nix::time::ClockId;
-use nix::unistd::{Pid, getpgid, getppid, pipe2, setpgid};
+use nix::unistd::{Pid, getpgid, getpid, getppid, setpgid};
 
 use super::channel::{Channel, Event};
 use super::launch::Launch;
-use super::spec::{Ending, Order};
-use super::sys;
+use super::spec::{Ending, Order, Survivor, Usage};
+use super::tripwire::Tripwire;
 use super::watchdog::{Action, Observation, Watchdog};
+use super::{nesting, sys};
 use crate::clock::Moment;
 use crate::procfs;
-
-const NAME: &CStr = c"cronlock-guard";
 
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
 pub fn run(launch: Launch, cronlock: Pid, channel: &Channel<Event, Order>) {
@@ -45,10 +47,11 @@ struct Guard<'a> {
     /// `None` once it is gone.
     cronlock: Option<Pid>,
     alarms: Alarms,
-    /// When these are closed, as they are if the guard dies, the kernel kills the job's group.
-    tripwire: Option<[OwnedFd; 2]>,
-    /// The command, and its group.
-    pid: i32,
+    /// `None` once it has been set off.
+    tripwire: Option<Tripwire>,
+    command: i32,
+    /// The group that the command started in.
+    group: i32,
 }
 
 impl<'a> Guard<'a> {
@@ -62,25 +65,34 @@ impl<'a> Guard<'a> {
         // A group of its own escapes signals to cronlock's. A session of its own would orphan the
         // job's group, which could then neither read the terminal nor be suspended.
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-        prctl::set_name(NAME)?;
+        prctl::set_name(nesting::GUARD_NAME)?;
         prctl::set_child_subreaper(true)?;
         // It wakes even a guard that has been frozen.
         prctl::set_pdeathsig(Signal::SIGCONT)?;
+        let joined: Option<BorrowedFd> = nesting::joined();
         sys::close_our_own_except(
-            launch.writers.iter().flatten().map(AsFd::as_fd).chain([channel.as_fd()]),
+            launch.writers.iter().flatten().map(AsFd::as_fd).chain([channel.as_fd()]).chain(joined),
             channel.as_raw_fd(),
         );
         let mut alarms = Alarms::new()?;
-        let tripwire: [OwnedFd; 2] = pipe2(OFlag::O_CLOEXEC)?.into();
+        let tripwire = Tripwire::new()?;
         let Some(watchdog) = Watchdog::start(spec, Moment::now()).filter(|_| getppid() == cronlock) else {
             return Ok(None);
         };
-        if let Some(deadline) = spec.deadline {
-            alarms.die_by(deadline.last_resort())?;
+        if let Some(moment) = watchdog.die_by() {
+            alarms.die_by(moment)?;
         }
-        let pid = launch.spawn(&tripwire)?;
-        channel.send(&Event::Started(pid));
-        Ok(Some(Self { watchdog, channel, cronlock: Some(cronlock), alarms, tripwire: Some(tripwire), pid }))
+        let command = sys::leave_group_after(|| launch.spawn(&tripwire))?;
+        channel.send(&Event::Started(command));
+        Ok(Some(Self {
+            watchdog,
+            channel,
+            cronlock: Some(cronlock),
+            alarms,
+            tripwire: Some(tripwire),
+            command,
+            group: getpid().as_raw(),
+        }))
     }
 
     fn watch(mut self) -> Ending {
@@ -91,11 +103,11 @@ impl<'a> Guard<'a> {
             self.take_orders();
             self.observe(Observation::Woken);
             let has_descendants = self.reap();
-            if let Some(ending) = self.watchdog.ending(has_descendants) {
-                for end in self.tripwire.iter().flatten() {
-                    let _ = fcntl(end, FcntlArg::F_SETFL(OFlag::empty()));
+            if let Some(ending) = self.watchdog.ending(has_descendants, nesting::close) {
+                if let Some(tripwire) = self.tripwire {
+                    tripwire.disarm();
                 }
-                return ending;
+                return Ending { usage: usage(), ..ending };
             }
         }
     }
@@ -107,8 +119,15 @@ impl<'a> Guard<'a> {
                 Action::SignalCommand(signals) => self.signal_command(&signals),
                 Action::SignalTree(signals) => self.signal_tree(&signals),
                 Action::DieBy(moment) => _ = self.alarms.die_by(moment),
+                Action::Outwait => {
+                    let _ = self.alarms.live_on();
+                    let survivor =
+                        procfs::descendants(|_| true).into_iter().find(|process| !process.is_zombie);
+                    self.channel
+                        .send(&Event::Survived(Survivor { pid: survivor.map(|process| process.pid) }));
+                }
                 Action::KillAll => {
-                    // This reaches the whole group at once, also members that a walk would miss.
+                    // This reaches whole groups at once, also members that a walk would miss.
                     self.tripwire = None;
                     self.observe(Observation::Killed(sys::kill_all(&procfs::descendants(|_| true))));
                 }
@@ -133,7 +152,9 @@ impl<'a> Guard<'a> {
     fn reap(&mut self) -> bool {
         loop {
             match sys::reap() {
-                Ok(Some((pid, status))) if pid.as_raw() == self.pid && !self.watchdog.has_command_ended() => {
+                Ok(Some((pid, status)))
+                    if pid.as_raw() == self.command && !self.watchdog.has_command_ended() =>
+                {
                     match status.stopped_signal() {
                         Some(signal) => self.channel.send(&Event::Suspended(signal)),
                         None => self.observe(Observation::CommandEnded(status.into())),
@@ -146,13 +167,22 @@ impl<'a> Guard<'a> {
         }
     }
 
+    /// The job's process groups: the first, and the one that the command may have made since. The
+    /// command's id is surely its own only until it is reaped.
+    fn groups(&self) -> Vec<i32> {
+        if self.watchdog.has_command_ended() { vec![self.group] } else { vec![self.group, self.command] }
+    }
+
     fn signal_command(&self, signals: &[i32]) {
-        let has_left_its_group =
-            getpgid(Some(Pid::from_raw(self.pid))).is_ok_and(|group| group.as_raw() != self.pid);
+        let groups = self.groups();
+        let is_in_another =
+            getpgid(Some(Pid::from_raw(self.command))).is_ok_and(|group| !groups.contains(&group.as_raw()));
         for &signal in signals {
-            sys::kill(-self.pid, signal);
-            if has_left_its_group {
-                sys::kill(self.pid, signal);
+            for group in &groups {
+                sys::kill(-group, signal);
+            }
+            if is_in_another {
+                sys::kill(self.command, signal);
             }
         }
     }
@@ -160,17 +190,27 @@ impl<'a> Guard<'a> {
     /// Signals each descendant once. A nested cronlock passes the signal on to its own job.
     fn signal_tree(&self, signals: &[i32]) {
         let send = |target: i32| signals.iter().all(|signal| sys::kill(target, *signal));
-        // Until the command is reaped its group is surely ours, and need not wait for the walk.
-        let group_is_done = !self.watchdog.has_command_ended() && send(-self.pid);
+        // The groups need not wait for the walk.
+        let done: Vec<_> = self.groups().into_iter().filter(|group| send(-group)).collect();
         let mut nested = BTreeSet::new();
         for process in procfs::descendants(|_| true) {
-            if process.name.as_bytes() == NAME.to_bytes() || nested.contains(&process.parent) {
+            if nesting::is_guard(&process) || nested.contains(&process.parent) {
                 nested.insert(process.pid);
-            } else if !(group_is_done && process.group == self.pid) {
+            } else if !done.contains(&process.group) {
                 send(process.pid);
             }
         }
     }
+}
+
+/// Of all the children that we have reaped, and those that they had.
+fn usage() -> Option<Usage> {
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+    let microseconds = (used.user_time() + used.system_time()).num_microseconds();
+    Some(Usage {
+        cpu_time: Duration::from_micros(microseconds.try_into().ok()?),
+        peak_memory_bytes: u64::try_from(used.max_rss()).ok()?.saturating_mul(1024),
+    })
 }
 
 /// All that wakes a guard. Both timers count the time that the machine is suspended.
@@ -194,6 +234,10 @@ impl Alarms {
 
     fn die_by(&mut self, moment: Moment) -> nix::Result<()> {
         self.last_resort.set(at(moment), TimerSetTimeFlags::empty())
+    }
+
+    fn live_on(&mut self) -> nix::Result<()> {
+        self.last_resort.set(Expiration::OneShot(TimeSpec::zero()), TimerSetTimeFlags::empty())
     }
 
     fn wait(&self, until: Option<Moment>, channel: Option<&Channel<Event, Order>>) -> nix::Result<()> {

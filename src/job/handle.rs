@@ -5,14 +5,16 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, getpgid, getpid};
 use tokio::io::Interest;
+use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::capture::{Capture, Pipes};
 use super::channel::{self, Channel, Event};
 use super::launch::Launch;
 use super::program::Program;
-use super::spec::{Cause, Ending, Order, Spec, Streams};
+use super::spec::{Cause, Ending, Order, Spec, Streams, Survivor};
 use super::supervisor::{Guarded, Supervisor};
 use super::terminal::{Remedy, Terminal};
 use super::{guard, sys};
@@ -20,8 +22,11 @@ use crate::clock::Moment;
 use crate::exit::Status;
 use crate::procfs;
 
-/// After a guard's death, how often the rest of its job is looked for and killed.
-const SWEEPS_FOR_ORPHANS: u32 = 100;
+/// After a guard's death, the rest of its job is looked for and killed this often in quick succession.
+const QUICK_SWEEPS: u32 = 100;
+const SLOW_SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// Nothing tells us when a command that has the terminal changes its group, so we look.
+const LOOK_AT_GROUP_EVERY: Duration = Duration::from_millis(50);
 /// Start times in /proc are rounded down to this, or finer.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -30,6 +35,10 @@ pub struct Job<'a> {
     guard: Rc<Guarded>,
     capture: Cell<Option<Capture>>,
     started: Moment,
+    /// The group that the command was last seen in.
+    group: Cell<Pid>,
+    may_have_terminal: Cell<bool>,
+    survivor: watch::Sender<Option<Survivor>>,
 }
 
 impl<'a> Job<'a> {
@@ -42,18 +51,21 @@ impl<'a> Job<'a> {
         let channel = sys::awaitable(ours)?;
 
         let (cronlock, started) = (getpid(), Moment::now());
-        let launch = Launch {
-            program,
-            spec,
-            inherited: supervisor.inherited,
-            writers,
-            foreground: spec.is_last && Terminal::is_ours_alone(),
-        };
+        let foreground = spec.is_last && Terminal::is_ours_alone();
+        let launch = Launch { program, spec, inherited: supervisor.inherited, writers, foreground };
         let pid = sys::fork(|| guard::run(launch, cronlock, &guards))?;
-        let guard = Rc::new(Guarded { pid, channel, group: Cell::new(None), has_ended: Cell::new(false) });
+        let guard = Rc::new(Guarded { pid, channel, command: Cell::new(None), has_ended: Cell::new(false) });
         supervisor.guards.borrow_mut().push(guard.clone());
         supervisor.has_started_a_job.set(true);
-        Ok(Self { supervisor, guard, capture: Cell::new(capture), started })
+        Ok(Self {
+            supervisor,
+            guard,
+            capture: Cell::new(capture),
+            started,
+            group: Cell::new(pid),
+            may_have_terminal: Cell::new(foreground),
+            survivor: watch::Sender::new(None),
+        })
     }
 
     pub fn order(&self, order: &Order) {
@@ -64,10 +76,14 @@ impl<'a> Job<'a> {
     pub async fn wait(&self) -> io::Result<Ending> {
         let mut hang_ups = [libc::SIGHUP].into_iter();
         let ending = loop {
-            match self.guard.channel.async_io(Interest::READABLE, Channel::receive).await {
-                Ok(Event::Started(group)) => self.guard.group.set(Some(Pid::from_raw(group))),
+            match self.next_event().await {
+                Ok(Event::Started(command)) => self.guard.command.set(Some(Pid::from_raw(command))),
+                Ok(Event::Survived(survivor)) => _ = self.survivor.send_replace(Some(survivor)),
                 Ok(Event::Suspended(signal)) => {
-                    match self.terminal().and_then(|(terminal, group)| terminal.follow(group, signal)) {
+                    let Some(terminal) = Terminal::open() else { continue };
+                    self.may_have_terminal.set(true);
+                    self.follow_command();
+                    match terminal.follow(self.group.get(), signal) {
                         Some(Remedy::Continue) => self.guard.order(&Order::Forward(libc::SIGCONT)),
                         Some(Remedy::HangUp) => {
                             self.guard.order(&Order::Forward(hang_ups.next().unwrap_or(libc::SIGKILL)))
@@ -81,7 +97,7 @@ impl<'a> Job<'a> {
             }
         };
         self.guard.has_ended.set(true);
-        if self.terminal().is_some_and(|(terminal, group)| terminal.take_back(group))
+        if Terminal::open().is_some_and(|terminal| self.guard.groups().any(|group| terminal.take_back(group)))
             && let Ok(Ending {
                 status: Some(Status::Signal(signal @ (libc::SIGINT | libc::SIGQUIT))), ..
             }) = ending
@@ -93,8 +109,32 @@ impl<'a> Job<'a> {
         ending
     }
 
-    fn terminal(&self) -> Option<(Terminal, Pid)> {
-        Terminal::open().zip(self.guard.group.get())
+    /// Returns if a part of the job outlives KILL. [`Job::wait`] finds that out, and goes on waiting.
+    pub async fn survivor(&self) -> Survivor {
+        let seen = self.survivor.subscribe().wait_for(Option::is_some).await.ok().and_then(|seen| *seen);
+        seen.unwrap_or(Survivor { pid: None })
+    }
+
+    async fn next_event(&self) -> io::Result<Event> {
+        loop {
+            tokio::select! {
+                biased;
+                event = self.guard.channel.async_io(Interest::READABLE, Channel::receive) => return event,
+                () = sleep(LOOK_AT_GROUP_EVERY), if self.may_have_terminal.get() => self.follow_command(),
+            }
+        }
+    }
+
+    /// The terminal goes with a command that makes a group of its own, as `timeout` does.
+    fn follow_command(&self) {
+        let Some(command) = self.guard.command.get() else { return };
+        if self.group.get() != command && getpgid(Some(command)) == Ok(command) {
+            let former = self.group.replace(command);
+            if Terminal::open().is_some_and(|terminal| terminal.pass_on(former, command)) {
+                // It may have tried to read meanwhile, and been suspended for that.
+                self.guard.order(&Order::Forward(libc::SIGCONT));
+            }
+        }
     }
 
     /// The end of the job's output, if it was captured.
@@ -104,7 +144,7 @@ impl<'a> Job<'a> {
         Some(text)
     }
 
-    /// The guard's death has killed the job's group. What had left the group is now our child.
+    /// The guard's death has killed the job's groups. What had left them is now our child.
     async fn kill_orphans(&self) -> Ending {
         let is_other_guard = |pid| {
             self.supervisor
@@ -115,12 +155,17 @@ impl<'a> Job<'a> {
         };
         let is_ours =
             |child: &procfs::Stat| child.started() + CLOCK_TICK > self.started && !is_other_guard(child.pid);
-        for _ in 0..SWEEPS_FOR_ORPHANS {
-            if !sys::kill_all(&procfs::descendants(is_ours)) {
-                break;
+        let mut sweeps = 0_u32;
+        loop {
+            let orphans = procfs::descendants(is_ours);
+            sys::kill_all(&orphans);
+            let Some(alive) = orphans.iter().find(|orphan| !orphan.is_zombie) else { break };
+            sweeps = sweeps.saturating_add(1);
+            if sweeps == QUICK_SWEEPS {
+                self.survivor.send_replace(Some(Survivor { pid: Some(alive.pid) }));
             }
-            tokio::time::sleep(CLOCK_TICK).await;
+            sleep(if sweeps < QUICK_SWEEPS { CLOCK_TICK } else { SLOW_SWEEP_EVERY }).await;
         }
-        Ending { status: None, cause: Some(Cause::GuardDied) }
+        Ending { status: None, cause: Some(Cause::GuardDied), usage: None }
     }
 }

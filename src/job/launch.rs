@@ -3,14 +3,15 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp, tcsetpgrp};
 
 use super::program::Program;
 use super::spec::{Spec, Streams};
 use super::sys::{Exec, Inherited};
+use super::tripwire::Tripwire;
 
 pub struct Launch<'a> {
     pub program: &'a Program,
@@ -18,12 +19,13 @@ pub struct Launch<'a> {
     pub inherited: Inherited,
     /// For captured output.
     pub writers: Option<[PipeWriter; 2]>,
+    /// The command's group takes the terminal on standard input.
     pub foreground: bool,
 }
 
 impl Launch<'_> {
-    /// Gives the id of the command and of its group.
-    pub fn spawn(self, tripwire: &[OwnedFd]) -> io::Result<i32> {
+    /// Starts the command in the caller's process group, and gives its id.
+    pub fn spawn(self, tripwire: &Tripwire) -> io::Result<i32> {
         let program = self.program;
         let pid = match self.spawn_as(program, tripwire) {
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) && program.is_text() => {
@@ -34,9 +36,9 @@ impl Launch<'_> {
         pid.map(Pid::as_raw)
     }
 
-    fn spawn_as(&self, program: &Program, tripwire: &[OwnedFd]) -> io::Result<Pid> {
+    fn spawn_as(&self, program: &Program, tripwire: &Tripwire) -> io::Result<Pid> {
         let null = (self.spec.streams == Streams::Aside).then(|| File::open("/dev/null")).transpose()?;
-        let stderr = io::stderr();
+        let (stdin, stderr) = (io::stdin(), io::stderr());
         let streams = match (&self.writers, &null) {
             (Some([out, err]), _) => [None, Some(out.as_fd()), Some(err.as_fd())],
             (None, Some(null)) => [Some(null.as_fd()), Some(stderr.as_fd()), None],
@@ -48,8 +50,12 @@ impl Launch<'_> {
             environment: &c_strings(self.environment())?,
             inherited: self.inherited,
             streams,
-            tripwire,
-            foreground: self.foreground,
+            first: &|| {
+                if self.foreground {
+                    let _ = tcsetpgrp(&stdin, getpgrp());
+                }
+                tripwire.arm()
+            },
         }
         .spawn()
     }

@@ -9,14 +9,16 @@ mod channel;
 mod guard;
 mod handle;
 mod launch;
+pub mod nesting;
 mod program;
 mod spec;
 mod supervisor;
 mod sys;
 mod terminal;
+mod tripwire;
 pub mod watchdog;
 
 pub use self::handle::Job;
 pub use self::program::Program;
-pub use self::spec::{Cause, Ending, Order, Spec, Streams, Variables};
+pub use self::spec::{Cause, Ending, Order, Spec, Streams, Survivor, Usage, Variables};
 pub use self::supervisor::{Supervisor, exit_like};

@@ -28,12 +28,17 @@ use crate::exit::Status;
 pub(super) struct Guarded {
     pub pid: Pid,
     pub channel: AsyncFd<Channel<Order, Event>>,
-    /// The job's group, once it is known.
-    pub group: Cell<Option<Pid>>,
+    /// `None` until it has been started.
+    pub command: Cell<Option<Pid>>,
     pub has_ended: Cell<bool>,
 }
 
 impl Guarded {
+    /// The job's process groups: the first, which has the guard's id, and one that the command may make.
+    pub fn groups(&self) -> impl Iterator<Item = Pid> {
+        [self.pid].into_iter().chain(self.command.get())
+    }
+
     pub fn order(&self, order: &Order) {
         self.channel.get_ref().send(order);
     }
@@ -50,6 +55,8 @@ pub struct Supervisor {
     interrupt: watch::Sender<Option<i32>>,
     /// A parent whose death counts as TERM.
     parent: Cell<Option<Pid>>,
+    /// Whether KILL follows a TERM or an INT.
+    insists: Cell<bool>,
 }
 
 impl Supervisor {
@@ -75,12 +82,15 @@ impl Supervisor {
             )?)?,
             interrupt: watch::Sender::new(None),
             parent: Cell::new(None),
+            insists: Cell::new(false),
         })
     }
 
-    /// For CI, where a cancel may kill the step's shell and signal nobody else. A shell that
-    /// started us with `&` has ignored INT, and may well end first.
-    pub fn stop_with_parent(&self) -> io::Result<()> {
+    /// For CI, where TERM or INT is a cancel, and the runner will soon kill us with the lock unreleased.
+    /// A cancel may also kill the step's shell and signal nobody else. A shell that started us with
+    /// `&` has ignored INT, and may well end first.
+    pub fn heed_cancels(&self) -> io::Result<()> {
+        self.insists.set(true);
         if !sys::is_ignored(SIGINT) {
             self.parent.set(Some(getppid()));
             // It also comes when a mere thread of the parent ends, so it is only a cue to look.
@@ -133,7 +143,7 @@ impl Supervisor {
                 if let Some(terminal) = Terminal::open() {
                     self.running()
                         .iter()
-                        .filter_map(|job| job.group.get())
+                        .flat_map(|job| job.groups())
                         .for_each(|group| terminal.return_to_neighbour(group));
                 }
             }
@@ -143,8 +153,11 @@ impl Supervisor {
 
     pub(super) fn forward(&self, signal: i32, sender: Option<Pid>) {
         let (jobs, senders_group) = (self.running(), sender.and_then(|pid| getpgid(Some(pid)).ok()));
-        for job in jobs.iter().filter(|job| senders_group.is_none() || job.group.get() != senders_group) {
+        for job in jobs.iter().filter(|job| job.groups().all(|group| Some(group) != senders_group)) {
             job.order(&Order::Forward(signal));
+            if self.insists.get() && matches!(signal, SIGTERM | SIGINT) {
+                job.order(&Order::Insist);
+            }
         }
         let is_fatal = !matches!(signal, SIGCONT | SIGTSTP | SIGURG | SIGWINCH);
         if is_request_to_stop(signal) || (is_fatal && !self.has_started_a_job.get()) {

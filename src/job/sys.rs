@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::SigSet;
 use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, Pid};
+use nix::unistd::{ForkResult, Pid, setpgid};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -149,7 +149,35 @@ pub struct Inherited {
     pub child_ignored: bool,
 }
 
-/// How a program is to be started, in a process group of its own.
+/// Has the kernel KILL `group` when the far end of a pipe is closed. The group need not exist yet,
+/// so long as a process has its id.
+pub fn kill_on_event(end: &OwnedFd, group: Pid) -> Result<(), Errno> {
+    // SAFETY: these calls take plain numbers.
+    unsafe {
+        Errno::result(libc::fcntl(end.as_raw_fd(), libc::F_SETOWN, -group.as_raw()))?;
+        Errno::result(libc::fcntl(end.as_raw_fd(), F_SETSIG, libc::SIGKILL))?;
+        Errno::result(libc::fcntl(end.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC)).map(drop)
+    }
+}
+
+/// Runs `body`, whose children start in our process group, and then leaves that group to them.
+/// A group can only be founded under the id of a process, and ours is taken, so a child that ends
+/// at once founds the one that we move to. The calling thread must have all signals blocked.
+pub fn leave_group_after<T>(body: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let us = Pid::from_raw(0);
+    let found_a_group = Box::new(|| setpgid(us, us).map_or(1, |()| 0));
+    let mut stack = [0; 16 << 10];
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
+    // SAFETY: as in `Exec::spawn`.
+    let founder = unsafe { clone(found_a_group, &mut stack, flags, Some(libc::SIGCHLD)) }?;
+    let result = body();
+    // This cannot fail: the group is in our session, and lasts until its founder is reaped.
+    let _ = setpgid(us, founder);
+    let _ = waitpid(founder, None);
+    result
+}
+
+/// How a program is to be started.
 pub struct Exec<'a> {
     pub path: &'a CStr,
     pub arguments: &'a [CString],
@@ -157,10 +185,8 @@ pub struct Exec<'a> {
     pub inherited: Inherited,
     /// Replacements for standard input, output and error.
     pub streams: [Option<BorrowedFd<'a>>; 3],
-    /// The kernel will KILL the group if one end of this pipe is closed while the other is open.
-    pub tripwire: &'a [OwnedFd],
-    /// Its group takes the terminal on standard input.
-    pub foreground: bool,
+    /// What the child does first. It may make system calls, and nothing else.
+    pub first: &'a dyn Fn() -> Result<(), Errno>,
 }
 
 impl Exec<'_> {
@@ -201,17 +227,9 @@ impl Exec<'_> {
             (libc::SIGCHLD, self.inherited.child_ignored),
             (libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed)),
         ];
+        (self.first)()?;
         // SAFETY: these calls take plain numbers, install no handler, and change only the child.
         unsafe {
-            Errno::result(libc::setpgid(0, 0))?;
-            for end in self.tripwire.iter().map(AsRawFd::as_raw_fd) {
-                Errno::result(libc::fcntl(end, libc::F_SETOWN, -libc::getpid()))?;
-                Errno::result(libc::fcntl(end, F_SETSIG, libc::SIGKILL))?;
-                Errno::result(libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC))?;
-            }
-            if self.foreground {
-                libc::tcsetpgrp(0, libc::getpid());
-            }
             for (stream, replacement) in (0..).zip(self.streams) {
                 replacement.map(|fd| Errno::result(libc::dup2(fd.as_raw_fd(), stream))).transpose()?;
             }

@@ -42,6 +42,14 @@ impl Terminal {
         self.is_with(group) && tcsetpgrp(&self.0, getpgrp()).is_ok()
     }
 
+    /// If `from` has it, gives it to `to`, and returns true. It cannot be given to another session,
+    /// so then we take it, and forward the signals of its keys.
+    pub fn pass_on(&self, from: Pid, to: Pid) -> bool {
+        let is_passed = self.is_with(from) && tcsetpgrp(&self.0, to).is_ok();
+        self.take_back(from);
+        is_passed
+    }
+
     /// Gives a suspended job the terminal that it wants, or is suspended with it. The guard sees
     /// to it that the job does not go on past its deadline.
     pub fn follow(&self, group: Pid, signal: i32) -> Option<Remedy> {

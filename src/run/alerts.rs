@@ -96,6 +96,7 @@ pub async fn run_hook(
         streams: Streams::Aside,
         is_last: false,
         deadline: None,
+        outlives_lease: false,
         timeout: Some(HOOK_TIMEOUT),
         kill_after: HOOK_KILL_AFTER,
     };

@@ -11,7 +11,7 @@ use super::host::{Finished, Host, RunningJob};
 use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::{Exit, Result, Status};
-use crate::job::{Cause, Ending, Order, Spec, Streams, Variables};
+use crate::job::{Cause, Ending, Order, Spec, Streams, Survivor, Variables};
 use crate::lock::{Held, LeaseEvent, Loss, Outcome, Report, Run};
 use crate::log::Log;
 use crate::store::Fault;
@@ -27,6 +27,8 @@ struct LeaseStatus {
     /// Why renewals have been failing since the last that got through.
     fault: Option<Fault>,
     was_restored: bool,
+    /// What has outlived KILL in this attempt.
+    survivor: Option<Survivor>,
 }
 
 pub struct Attempts<'a, H> {
@@ -70,7 +72,7 @@ impl<'a, H: Host> Attempts<'a, H> {
                     finished.report.interrupted = true;
                     break;
                 };
-                let ending = Ending { status: None, cause: Some(cause) };
+                let ending = Ending { status: None, cause: Some(cause), usage: finished.usage };
                 return self.conclude(ending, finished.report.duration, finished.report.output);
             }
             if let Some(held) = &mut held {
@@ -78,7 +80,15 @@ impl<'a, H: Host> Attempts<'a, H> {
             }
             self.number += 1;
             delay = delay.saturating_mul(2).min(LONGEST_RETRY_DELAY.max(delay));
-            finished = Finished { has_started: true, ..self.attempt(held.as_deref_mut()).await };
+            finished = self.attempt(held.as_deref_mut()).await;
+            if finished.was_too_late() {
+                return self.conclude(Ending::TOO_LATE, Duration::ZERO, None);
+            }
+            finished.has_started = true;
+        }
+        if finished.was_too_late() {
+            let why = "cronlock was held up until its lease had all but run out";
+            self.log.error("not_started", format!("{why}; the job was not started"));
         }
         finished
     }
@@ -114,18 +124,29 @@ impl<'a, H: Host> Attempts<'a, H> {
             variables: self.variables(),
             streams: if policy.capture && held.is_some() { Streams::Captured } else { Streams::Inherited },
             is_last: policy.retries == 0 && request.mode.shards().is_none(),
-            deadline: held.as_ref().filter(|_| self.ends_on_loss()).map(|held| held.deadline()),
+            deadline: held.as_ref().map(|held| held.deadline()),
+            outlives_lease: policy.outlives_lease,
             timeout: policy.timeout,
             kill_after: policy.kill_after,
         };
         let started = H::now();
+        self.lease.borrow_mut().survivor = None;
         let job = self.host.start_job(&spec)?;
         let to_the_end = async {
             let ending = job.wait().await;
             (ending, H::now().since(started), job.output().await)
         };
-        let guard_the_job = async {
+        let keep_the_lease = async {
             self.keep(held, Some(&job)).await;
+            self.tell_of_survivor();
+        };
+        let await_a_survivor = async {
+            let survivor = job.survivor().await;
+            self.lease.borrow_mut().survivor = Some(survivor);
+            self.tell_of_survivor();
+        };
+        let guard_the_job = async {
+            tokio::join!(biased; keep_the_lease, await_a_survivor);
             pending().await
         };
         let (ending, duration, output) = tokio::select! {
@@ -134,6 +155,9 @@ impl<'a, H: Host> Attempts<'a, H> {
             never = guard_the_job => never,
         };
         let mut ending = ending?;
+        if ending == Ending::TOO_LATE {
+            return Ok(Finished::unstarted(Exit::Lost.into()));
+        }
         if self.ends_on_loss() && matches!(self.lease.borrow().loss, Some(Loss::Revoked | Loss::Taken)) {
             ending.cause = ending.cause.max(Some(Cause::Lost));
         }
@@ -142,11 +166,11 @@ impl<'a, H: Host> Attempts<'a, H> {
 
     async fn pause(&self, span: Duration, held: Option<&mut Held<'_>>) {
         tokio::select! {
-        biased;
-                    () = tokio::time::sleep(span) => {}
-                    () = self.host.interrupted() => {}
-                    () = self.keep(held, None) => {}
-                }
+            biased;
+            () = tokio::time::sleep(span) => {}
+            () = self.host.interrupted() => {}
+            () = self.keep(held, None) => {}
+        }
     }
 
     /// Renews the lease, and passes what comes of that on to the job. It returns on a loss, and
@@ -173,13 +197,15 @@ impl<'a, H: Host> Attempts<'a, H> {
             }
         };
         let loss = tokio::select! {
-        biased;
-                    loss = held.keep(tell) => loss,
-                    () = stop.notified() => return,
-                };
+            biased;
+            loss = held.keep(tell) => loss,
+            () = stop.notified() => return,
+        };
         match job {
             Some(job) if self.ends_on_loss() => {
-                job.order(Order::End(Cause::Lost, held.deadline().grace().min(kill_after)))
+                // Grace is time in which no other run can have the key.
+                let grace = if loss == Loss::Taken { Duration::ZERO } else { held.deadline().grace() };
+                job.order(Order::End(Cause::Lost, grace.min(kill_after)));
             }
             Some(_) => self.log.error(
                 "lost",
@@ -193,14 +219,35 @@ impl<'a, H: Host> Attempts<'a, H> {
         self.lease.borrow_mut().loss = Some(loss);
     }
 
+    /// Once when it is found, and once more if the lease is lost after that.
+    fn tell_of_survivor(&self) {
+        let lease = self.lease.borrow();
+        let Some(Survivor { pid }) = lease.survivor else { return };
+        let who = pid.map_or("a process".into(), |pid| format!("process {pid}"));
+        let meanwhile = if self.covered_by.is_some() && lease.loss.is_none() {
+            "keeping the lock until it ends"
+        } else {
+            "it runs on without the lock, so end it by hand"
+        };
+        self.log.error(
+            "survived",
+            format!("{who} of the job cannot be killed, as happens under another user; {meanwhile}"),
+        );
+    }
+
     fn ends_on_loss(&self) -> bool {
         !self.plan.policy.outlives_lease
     }
 
     fn conclude(&self, ending: Ending, duration: Duration, output: Option<String>) -> Finished {
         let lease = self.lease.borrow();
+        let fate = match (ending.status, ending.cause) {
+            _ if lease.survivor.is_some() => "what could not be killed has now ended",
+            (None, Some(Cause::Lost | Cause::Stopped)) => "the job was not tried again",
+            _ => "the job was ended",
+        };
         let ended = |outcome: Outcome, exit: Exit, why: String| {
-            self.log.error(outcome.as_str(), format!("{why}; the job was ended"));
+            self.log.error(outcome.as_str(), format!("{why}; {fate}"));
             (outcome, exit.into())
         };
         let (outcome, status) = match (ending.cause, ending.status) {
@@ -230,6 +277,7 @@ impl<'a, H: Host> Attempts<'a, H> {
         Finished {
             status,
             report: Report { output, interrupted, ..Report::new(outcome, status.code(), duration) },
+            usage: ending.usage,
             has_started: true,
             is_recorded: false,
         }

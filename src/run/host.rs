@@ -7,8 +7,8 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::clock::Moment;
-use crate::exit::{Result, Status};
-use crate::job::{Ending, Order, Spec, Variables};
+use crate::exit::{Exit, Result, Status};
+use crate::job::{Ending, Order, Spec, Survivor, Usage, Variables};
 use crate::lock::Report;
 use crate::log::Log;
 
@@ -46,6 +46,9 @@ pub trait RunningJob {
     /// Returns once the job is over. An error means that the command could not be executed.
     async fn wait(&self) -> Result<Ending>;
 
+    /// Returns if a part of the job outlives KILL. The job is not over until that has ended too.
+    async fn survivor(&self) -> Survivor;
+
     /// The end of the job's output, if it was captured.
     async fn output(&self) -> Option<String>;
 }
@@ -54,6 +57,8 @@ pub trait RunningJob {
 pub struct Finished {
     pub status: Status,
     pub report: Report,
+    /// Of the last attempt. `None` if it never started, or its guard was killed.
+    pub usage: Option<Usage>,
     pub has_started: bool,
     /// The store has acknowledged the report.
     pub is_recorded: bool,
@@ -62,6 +67,17 @@ pub struct Finished {
 impl Finished {
     pub(super) fn unstarted(status: Status) -> Self {
         let report = Report::new(crate::lock::Outcome::Failed, status.code(), Duration::ZERO);
-        Self { status, report, has_started: false, is_recorded: false }
+        Self { status, report, usage: None, has_started: false, is_recorded: false }
+    }
+
+    /// A clause for the end of a message, or nothing.
+    pub(super) fn cost(&self) -> String {
+        let Some(Usage { cpu_time, peak_memory_bytes }) = self.usage else { return String::new() };
+        format!("; it used {:.2} s of CPU and {} MiB", cpu_time.as_secs_f64(), peak_memory_bytes >> 20)
+    }
+
+    /// Whether the lease ran out before the job could start.
+    pub(super) fn was_too_late(&self) -> bool {
+        !self.has_started && self.status == Exit::Lost.into()
     }
 }

@@ -12,14 +12,14 @@ use super::task::Task;
 use crate::clock::Moment;
 use crate::exit::{Error, Exit, OrExit, Result, Status};
 use crate::firing::Caller;
-use crate::job::{Ending, Job, Order, Program, Spec, Supervisor, Variables};
+use crate::job::{Ending, Job, Order, Program, Spec, Supervisor, Survivor, Variables};
 use crate::log::Log;
 
 pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
     let program = plan.task.find()?;
     let supervisor = Supervisor::new().or_exit(Exit::System)?;
     if plan.caller == Caller::Ci {
-        supervisor.stop_with_parent().or_exit(Exit::System)?;
+        supervisor.heed_cancels().or_exit(Exit::System)?;
     }
     if plan.caller.is_cron() && plan.backend.is_unchosen {
         let remedy = "name a backend with `cronlock init URL`, or say --backend local";
@@ -108,6 +108,10 @@ impl RunningJob for LinuxJob<'_> {
 
     async fn wait(&self) -> Result<Ending> {
         self.job.wait().await.map_err(|error| cannot_start(self.task, &error))
+    }
+
+    async fn survivor(&self) -> Survivor {
+        self.job.survivor().await
     }
 
     async fn output(&self) -> Option<String> {

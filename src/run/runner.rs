@@ -38,6 +38,8 @@ pub struct Runner<'a, H> {
     /// The first failure, else a success, once anything has run or gone wrong.
     status: Cell<Option<Status>>,
     skip: RefCell<Option<(Uuid, Skip)>>,
+    /// A call that was held up between acquiring and starting acquires again, but only once.
+    has_started_over: Cell<bool>,
 }
 
 impl<'a, H: Host> Runner<'a, H> {
@@ -50,6 +52,7 @@ impl<'a, H: Host> Runner<'a, H> {
             halt: watch::Sender::new(false),
             status: Cell::new(None),
             skip: RefCell::new(None),
+            has_started_over: Cell::new(false),
         }
     }
 
@@ -85,10 +88,16 @@ impl<'a, H: Host> Runner<'a, H> {
         let was_cut_short = matches!(finished.report.outcome, Outcome::Lost | Outcome::Stopped);
         let may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
         let report = finished.has_started.then_some(&finished.report);
+        let shard = scope.held().and_then(|held| held.run().shard);
         finished.is_recorded = self.give_back(scope, report, log).await;
+        if finished.was_too_late() && finished.is_recorded && !self.has_started_over.replace(true) {
+            log.notice("starting_over", "gave the key back; asking for it again");
+            self.lock.revisit(shard);
+            return true;
+        }
         self.note(Some(finished.status), !may_go_on);
 
-        log.info("finished", explain::end(&finished.report));
+        log.info("finished", format!("{}{}", explain::end(&finished.report), finished.cost()));
         self.host.run_ended(alerts, &finished, attempts.variables(), log).await;
         if attempts.store_forgot() {
             name_unsafe_settings(link, log).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cronlock::clock::Moment;
 use cronlock::exit::{Result, Status};
 use cronlock::job::watchdog::{Action, Observation, Watchdog};
-use cronlock::job::{Ending, Order, Spec};
+use cronlock::job::{Ending, Order, Spec, Survivor};
 use cronlock::run::RunningJob;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_local};
@@ -87,7 +87,7 @@ async fn watch(
         }
         if command.ends <= now() {
             watchdog.observe(Observation::CommandEnded(command.status), now());
-            return watchdog.ending(false).unwrap();
+            return watchdog.ending(false, || true).unwrap();
         }
     }
 }
@@ -102,6 +102,10 @@ impl RunningJob for Guarded {
             Some(guard) => guard.await.unwrap(),
             None => Ending::TOO_LATE,
         })
+    }
+
+    async fn survivor(&self) -> Survivor {
+        std::future::pending().await
     }
 
     async fn output(&self) -> Option<String> {

@@ -33,6 +33,11 @@ impl Lock {
         self.unvisited.borrow().is_empty()
     }
 
+    /// Lets this call take again the shard of a run that it has abandoned.
+    pub fn revisit(&self, shard: Option<u32>) {
+        self.unvisited.borrow_mut().insert(shard.unwrap_or(0));
+    }
+
     /// How long is left to begin in. Once one shard has begun, the others follow however late.
     pub(super) fn time_to_begin(&self, now: Moment) -> Option<Duration> {
         self.request.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))

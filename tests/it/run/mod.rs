@@ -3,6 +3,7 @@
 mod alerts;
 mod claims;
 mod cron;
+mod descendants;
 mod hostile;
 mod lease;
 mod load;
@@ -13,6 +14,7 @@ mod recovery;
 mod replicas;
 mod settings;
 mod sharing;
+mod stalls;
 mod terminal;
 
 /// In one place, so that they share each server.

@@ -219,3 +219,27 @@ fn a_job_that_reloaded_on_hup_may_still_leave_a_daemon() {
     assert!(is_alive(site.pid("daemon")));
     site.shell("kill $(cat daemon.pid)").ok();
 }
+
+#[test]
+fn in_ci_kill_after_ends_a_job_that_sits_out_a_cancel() {
+    for (start, cancel) in [("exec", Signal::SIGINT), ("exec", Signal::SIGTERM), ("", Signal::SIGKILL)] {
+        let site = Site::local();
+        site.write("job", "trap '' INT TERM; echo $$ > job.pid; while [ -e job ]; do sleep 0.05; done");
+        let step = format!("{start} cronlock run --key k --id x --kill-after 200ms -- sh job; :");
+        let shell = site.spawn(site.program("sh").args(["-c", &step]).env("GITHUB_ACTIONS", "true"));
+        let job = site.pid("job");
+        shell.signal(cancel);
+        site.call(&format!("run --key k --id x --wait -- test ! -e /proc/{job}")).ok();
+        assert_eq!(site.runs()[0].exit_code, Some(137), "{cancel}");
+    }
+}
+
+#[test]
+fn the_cpu_time_and_peak_memory_of_a_grandchild_are_measured() {
+    let site = Site::local();
+    site.write("job.py", "import time\nblock = b'x' * (100 << 20)\nwhile time.process_time() < 0.5: pass");
+    let said = site.call("run -v -c 'python3 job.py; sleep 1'").exits(0).stderr;
+    let words: Vec<_> = said.split_once("it used ").unwrap().1.split(' ').collect();
+    let (seconds, megabytes): (f64, u32) = (words[0].parse().unwrap(), words[5].parse().unwrap());
+    assert!((0.5..1.4).contains(&seconds) && (100..150).contains(&megabytes), "{said}");
+}

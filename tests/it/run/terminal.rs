@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use nix::fcntl::{OFlag, open};
 use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::stat::Mode;
+use nix::unistd::tcgetpgrp;
 
 use crate::servers::Backend;
 use crate::support::cli::Site;
@@ -150,4 +151,30 @@ fn ctrl_c_that_kills_a_shard_with_the_terminal_ends_the_run() {
     console.press("cronlock run --shards 3 -- sh job\none\n", "got one");
     console.press("\x03", "prompt>");
     assert_eq!(site.log(), ["0"]);
+}
+
+#[test]
+fn a_command_that_leaves_its_session_reads_the_terminal_and_gets_ctrl_c() {
+    let site = Site::local();
+    site.write("job", "echo $PPID > guard.pid; echo ready; read a; echo got $a; exec sleep 100");
+    let mut console = Console::open(&site);
+    console.press("cronlock run -- setsid sh job\n", "ready");
+    console.press("one\n", "got one");
+    // cronlock takes a moment to see that the keys' signals no longer reach the job.
+    let guard = site.pid("guard");
+    wait_until("cronlock to take the terminal", || tcgetpgrp(&console.keyboard).unwrap().as_raw() != guard);
+    console.press("\x03", "prompt>");
+    console.press("echo code $?\n", "code 130");
+}
+
+#[test]
+fn an_interactive_shell_can_be_the_job() {
+    let site = Site::local();
+    site.write("script", "PS1='inner> ' cronlock run -- sh -i; echo code $?; read a; echo then $a");
+    let mut console = Console::open(&site);
+    console.press("PS1='in''ner> ' cronlock run -- sh -i; echo code $?\n", "inner>");
+    console.press("exit 4\n", "exit 4\r\ncode 4");
+    console.press("sh script\n", "inner>");
+    console.press("exit 5\n", "exit 5\r\ncode 5");
+    console.press("one\n", "then one");
 }
