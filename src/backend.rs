@@ -4,6 +4,7 @@ use crate::exit::{Error, Exit};
 use crate::lock::{Key, Link, join_states};
 use crate::store::fallback::Fallback;
 use crate::store::quorum::Quorum;
+use crate::store::twins::refuse_twins;
 use crate::store::{Fault, Member, Opener, Store};
 use crate::timing::Timing;
 
@@ -30,8 +31,10 @@ impl Backend {
             || self.members.iter().map(|(name, open)| Member { name: name.clone(), store: open() }).collect();
         match &self.members[..] {
             [(_, open)] => open(),
-            _ if self.has_fallback => Box::new(Fallback::new(members(), self.timing, join_states)),
-            _ => Box::new(Quorum::new(members(), self.timing)),
+            _ => refuse_twins(members(), |members| match self.has_fallback {
+                true => Box::new(Fallback::new(members, self.timing, join_states)),
+                false => Box::new(Quorum::new(members, self.timing)),
+            }),
         }
     }
 

@@ -14,13 +14,14 @@ use toml::{Table, Value};
 use crate::backend::Backend;
 use crate::cli::command::{Subcommand, block_on, parse, unused_key};
 use crate::config::file::{SYSTEM_PATH, user_path};
-use crate::config::layer::{CONFIG_VARIABLE, Source};
+use crate::config::layer::{CONFIG_VARIABLE, Source, Sources};
 use crate::config::options::BackendOptions;
 use crate::config::values::{parse_namespace, parse_positive_span};
 use crate::exit::{Exit, OrExit, Result, Status};
 use crate::files::{FileAccess, create_folder, folder_of, stage};
 use crate::log::Log;
 use crate::store::retry::retry_until;
+use crate::store::url::may_hold_password;
 use crate::text::printable;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -82,7 +83,11 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let (name, text) = (args.backend(&args.urls)?.name(), args.text()?);
     // Each by itself, as a quorum would hide a member with a mistyped URL.
     for url in &args.urls {
-        block_on(try_out(&args.backend(slice::from_ref(url))?))?;
+        block_on(try_out(&args.backend(slice::from_ref(url))?, true))?;
+    }
+    // Only together do they show that two of them are one store.
+    if args.urls.len() > 1 {
+        block_on(try_out(&args.backend(&args.urls)?, false))?;
     }
 
     let access = args.access(&path);
@@ -127,7 +132,8 @@ impl InitArgs {
             connect_timeout: self.connect_timeout,
             node: None,
         };
-        Backend::new(&options, &BTreeMap::from([("backend".into(), Source::Flag)]), TRIAL_TTL)
+        let by_flag = BTreeMap::from([("backend".into(), Source::Flag)]);
+        Backend::new(&options, &Sources { by_flag, layers: Vec::new() }, TRIAL_TTL)
     }
 
     fn text(&self) -> Result<String> {
@@ -156,19 +162,16 @@ impl InitArgs {
     }
 }
 
-fn may_hold_password(url: &str) -> bool {
-    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
-    let rest = percent_encoding::percent_decode_str(rest).decode_utf8_lossy();
-    rest.contains("password=") || rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
-}
-
 /// Writes a key and removes it, since a login that can only read would pass a mere look.
-async fn try_out(backend: &Backend) -> Result<()> {
+async fn try_out(backend: &Backend, advises: bool) -> Result<()> {
     let mut link = backend.link(&unused_key()?);
     let trial = async {
         link.pause(&backend.node, None, Some("a trial by cronlock init")).await?;
         link.resume().await?;
         link.forget().await?;
+        if !advises {
+            return Ok(Vec::new());
+        }
         // Advice is no reason to fail.
         Ok(retry_until(backend.timing.give_up_after, async || link.store.inspect().await)
             .await

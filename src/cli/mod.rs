@@ -18,14 +18,16 @@ mod stop;
 
 use std::ffi::OsString;
 
-use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
+use clap::{ArgMatches, Command};
 
 use self::command::Subcommand;
 use crate::config::values::one_line;
 use crate::exit::{Exit, OrExit, Result, Status};
 use crate::firing::Caller;
 use crate::log::{self, Log};
+use crate::store::panics;
+use crate::store::url::may_hold_password;
 
 const SUBCOMMANDS: &[Subcommand] = &[
     run::SUBCOMMAND,
@@ -55,6 +57,7 @@ pub fn command() -> Command {
 }
 
 pub fn main(arguments: impl Iterator<Item = OsString>) -> Status {
+    panics::install_hook();
     // Its own seed comes from the time and the thread, which cloned hosts can share.
     fastrand::seed(uuid::Uuid::new_v4().as_u64_pair().1);
     let status = dispatch(arguments)
@@ -77,7 +80,20 @@ fn dispatch(arguments: impl Iterator<Item = OsString>) -> Result<Status> {
     let find = |(name, matches)| Some((SUBCOMMANDS.iter().find(|sub| sub.name == name)?, matches));
     let (subcommand, matches) =
         matches.subcommand().and_then(find).ok_or("name a command").or_exit(Exit::Usage)?;
+    refuse_url_as_key(subcommand.name, matches)?;
     (subcommand.main)(matches)
+}
+
+/// In `cronlock status URL` the URL is taken for a key, which would be shown, sent to another
+/// backend and perhaps stored. A job may have such a key all the same, and it can be forgotten.
+fn refuse_url_as_key(subcommand: &str, matches: &ArgMatches) -> Result<()> {
+    let mut keys = matches.try_get_raw("key").ok().flatten().into_iter().flatten();
+    if !["run", "forget"].contains(&subcommand) && keys.any(|key| may_hold_password(&key.to_string_lossy())) {
+        return Err(
+            Exit::Usage.because("a URL with a password stands where a key belongs; put --backend before it")
+        );
+    }
+    Ok(())
 }
 
 fn usage_error(error: &clap::Error) -> String {

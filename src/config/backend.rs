@@ -1,17 +1,20 @@
 //! From the options that say where locks are kept to the backend that they name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ArgMatches;
 
-use super::layer::{Environment, Source};
+use super::layer::{Environment, Source, Sources};
 use super::options::BackendOptions;
+use super::passwords;
 use super::settings::Settings;
 use crate::backend::Backend;
 use crate::exit::{Exit, OrExit, Result};
 use crate::lock::Key;
+use crate::store::identity::StoreIdentity;
 use crate::store::open::{LOCAL, opener};
 use crate::store::url::{Secret, redact};
 use crate::store::{Access, Opener};
@@ -28,18 +31,16 @@ impl Backend {
         Self::new(&settings.options, &settings.sources, IDLE_TTL)
     }
 
-    pub fn new(options: &BackendOptions, sources: &BTreeMap<String, Source>, ttl: Duration) -> Result<Self> {
+    pub fn new(options: &BackendOptions, sources: &Sources, ttl: Duration) -> Result<Self> {
         let blame = |flag: &str| sources.get(flag).map_or(Exit::Config, Source::blame);
         let is_unchosen = options.backend.is_empty();
         if is_unchosen {
             refuse_accidental_local(options, &|name| std::env::var_os(name)).or_exit(Exit::Config)?;
         }
         check_count(options).or_exit(blame("backend"))?;
-        let password =
-            options.password_file.as_deref().map(Secret::read).transpose().or_exit(Exit::Config)?;
-        let access = Access {
+        let mut access = Access {
             namespace: options.namespace.clone(),
-            password,
+            password: None,
             timing: Timing::new(options.connect_timeout, ttl),
         };
 
@@ -48,14 +49,18 @@ impl Backend {
             .map(|url| ("backend", url))
             .chain(options.fallback.iter().map(|url| ("fallback", url.as_str())));
         let mut members = Vec::<(String, Opener)>::new();
+        let (mut stores, mut files) = (Vec::<StoreIdentity>::new(), PasswordFiles::default());
         for (flag, url) in urls {
             let name = redact(url);
             let bad = |cause| blame(flag).because(format!("{flag} `{name}`: {cause:#}"));
-            if members.iter().any(|(other, _)| *other == name) && !url.contains('?') {
+            let store = StoreIdentity::of(url);
+            if stores.iter().any(|other| other.is_same_store(&store)) {
                 return Err(bad(anyhow::anyhow!(
                     "it is named twice, and would count twice; name each store once"
                 )));
             }
+            stores.push(store);
+            access.password = files.password_for(url, options, sources).or_exit(Exit::Config)?;
             members.push((name.clone(), opener(url, &access).map_err(bad)?));
         }
         Ok(Self {
@@ -68,6 +73,36 @@ impl Backend {
             members,
             has_fallback: !options.fallback.is_empty(),
         })
+    }
+}
+
+/// Each is read once, since it may be a pipe.
+#[derive(Default)]
+struct PasswordFiles(BTreeMap<PathBuf, Secret>);
+
+impl PasswordFiles {
+    fn password_for(
+        &mut self,
+        url: &str,
+        options: &BackendOptions,
+        sources: &Sources,
+    ) -> anyhow::Result<Option<Secret>> {
+        let path = match passwords::layer_for(url, &sources.layers)
+            .and_then(|place| sources.layers.get(place))
+        {
+            // A weaker setting, which the one in `options` has overridden only for its own backend.
+            Some(layer) if sources.get("password-file") != Some(&layer.source) => passwords::file_of(layer),
+            None if sources.contains_key("password-file") => None,
+            _ => options.password_file.clone(),
+        };
+        let Some(path) = path else { return Ok(None) };
+        Ok(Some(match self.0.entry(path) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let secret = Secret::read(new.key())?;
+                new.insert(secret).clone()
+            }
+        }))
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
@@ -46,6 +48,22 @@ impl fmt::Display for Source {
     }
 }
 
+/// Where each setting that is not at its default came from, by its flag's name.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub by_flag: BTreeMap<String, Source>,
+    /// All that was said, strongest first. A password must stay with the backend that it was set for.
+    pub layers: Vec<Layer>,
+}
+
+impl Deref for Sources {
+    type Target = BTreeMap<String, Source>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_flag
+    }
+}
+
 /// The settings from one source: for each flag's name, the words that would give it.
 #[derive(Clone, Debug)]
 pub struct Layer {
@@ -57,6 +75,14 @@ pub struct Layer {
 impl Layer {
     pub(super) fn word(flag: &str, value: &OsStr) -> OsString {
         [OsStr::new(&format!("--{flag}=")), value].into_iter().collect()
+    }
+
+    /// The values that it gives a flag.
+    pub(super) fn values(&self, flag: &str) -> Vec<OsString> {
+        let start = format!("--{flag}=");
+        let value =
+            |word: &OsString| Some(OsStr::from_bytes(word.as_bytes().strip_prefix(start.as_bytes())?).into());
+        self.words.get(flag).into_iter().flatten().filter_map(value).collect()
     }
 
     pub(super) fn check(&self, command: &mut Command) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ pub mod backend;
 pub mod file;
 pub mod layer;
 pub mod options;
+mod passwords;
 pub mod plan;
 pub mod settings;
 pub mod values;

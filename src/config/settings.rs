@@ -6,15 +6,15 @@ use std::env;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::file::Config;
-use super::layer::{Layer, Source};
+use super::layer::{Layer, Source, Sources};
+use super::passwords::remember_secrets;
 use super::values::one_line;
 use crate::exit::{Exit, OrExit, Result};
 use crate::lock::Key;
 
 pub struct Settings<T> {
     pub options: T,
-    /// Where each setting that is not at its default came from, by its flag's name.
-    pub sources: BTreeMap<String, Source>,
+    pub sources: Sources,
 }
 
 impl<T: Args + FromArgMatches> Settings<T> {
@@ -22,9 +22,13 @@ impl<T: Args + FromArgMatches> Settings<T> {
     pub fn resolve(matches: &ArgMatches, key: Option<&Key>) -> Result<Self> {
         let (mut layers, named) = Layer::given(matches, &|name| env::var_os(name))?;
         layers.extend(file_layers(Config::load(named.as_deref()).or_exit(Exit::Config)?, key));
+        if layers.iter().any(|layer| layer.words.contains_key("capture")) {
+            remember_secrets(&layers);
+        }
         match &layers[..] {
             [flags] => {
-                let sources = flags.words.keys().map(|flag| (flag.clone(), Source::Flag)).collect();
+                let by_flag = flags.words.keys().map(|flag| (flag.clone(), Source::Flag)).collect();
+                let sources = Sources { by_flag, layers };
                 Ok(Self { options: T::from_arg_matches(matches).or_exit(Exit::Usage)?, sources })
             }
             _ => Self::merge(layers),
@@ -39,7 +43,7 @@ impl<T: Args + FromArgMatches> Settings<T> {
         let excludes = |a: &Arg, b: &Arg| {
             command.get_arg_conflicts_with(a).iter().any(|other| other.get_id() == b.get_id())
         };
-        for Layer { source, words } in layers {
+        for Layer { source, words } in layers.clone() {
             for (flag, words) in words {
                 let Some(arg) = command.get_arguments().find(|arg| arg.get_long() == Some(&flag)) else {
                     continue;
@@ -59,7 +63,7 @@ impl<T: Args + FromArgMatches> Settings<T> {
         Ok(Self {
             options: options
                 .map_err(|error| Exit::Config.because(format!("in the environment: {}", one_line(&error))))?,
-            sources,
+            sources: Sources { by_flag: sources, layers },
         })
     }
 }

@@ -15,6 +15,7 @@ use nix::unistd::{Pid, setpgid};
 use tokio::sync::oneshot;
 
 use super::sys::{Exec, Inherited};
+use crate::store::mask::mask;
 
 const KEPT_BYTES: usize = 64 << 10;
 
@@ -67,14 +68,15 @@ impl Capture {
         Ok(capture)
     }
 
-    /// The end of what the job wrote, and the copiers that are still passing it on.
+    /// The end of what the job wrote without our secrets, and the copiers that are still passing it on.
     pub async fn finish(mut self) -> (String, Vec<Copier>) {
         let _ = self.job_ended.write_all(b".");
         let _ =
             tokio::time::timeout(TIME_TO_CATCH_UP, futures_util::future::join_all(&mut self.copiers)).await;
         self.copiers.retain(|copier| !copier.is_terminated());
         let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        (String::from_utf8_lossy(tail.make_contiguous()).into(), self.copiers)
+        let was_cut = tail.len() == KEPT_BYTES;
+        (mask(&String::from_utf8_lossy(tail.make_contiguous()), was_cut), self.copiers)
     }
 }
 

@@ -16,6 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 
 use super::access::{Access, Opener};
+use super::panics;
 use super::{
     Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
@@ -100,7 +101,7 @@ impl<S: Server> Threaded<S> {
             let work = work.clone();
             // If the thread is gone, `reply` is dropped and `answer` says so.
             let _ = connection.send(Box::new(move |driver| {
-                let result = driver.and_then(|driver| work(driver));
+                let result = driver.and_then(|driver| panics::contain(|| work(driver)));
                 let good = result.is_ok();
                 reply.send(result).is_ok() && good
             }));
@@ -132,8 +133,10 @@ impl<S: Server> Threaded<S> {
 }
 
 fn serve<S: Server>(server: &S, attempt: usize, calls: &mpsc::Receiver<DriverCall<S::Driver>>) {
+    // Dropping a connection runs the driver's code too.
+    panics::mark_driver_thread();
     while let Ok(first) = calls.recv() {
-        let mut driver = server.connect(attempt);
+        let mut driver = panics::contain(|| server.connect(attempt));
         let mut next = Some(first);
         while let Some(call) = next {
             if !call(driver.as_mut().map_err(|fault| fault.clone())) {
@@ -155,10 +158,11 @@ fn keep_listening<S: Server>(
     notify: &dyn Fn() -> bool,
     wanted: &dyn Fn() -> bool,
 ) {
+    panics::mark_driver_thread();
     for attempt in (first_attempt..).take_while(|_| wanted()) {
-        if let Ok(mut driver) = server.connect(attempt) {
+        if let Ok(mut driver) = panics::contain(|| server.connect(attempt)) {
             // A broken connection is news: the server may be about to come back empty.
-            if driver.listen(key, lease, notify).is_ok() || !notify() {
+            if panics::contain(|| driver.listen(key, lease, notify)).is_ok() || !notify() {
                 return;
             }
         }
@@ -220,5 +224,55 @@ impl<S: Server> Store for Threaded<S> {
             keep_listening(&*server, attempt, &key, lease, &notify, &wanted);
         });
         listener.is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timing::Timing;
+
+    /// Its driver panics at the first login, and then in each read.
+    struct Fragile;
+
+    impl Server for Fragile {
+        type Driver = Self;
+
+        fn connect(&self, attempt: usize) -> Result<Self> {
+            assert!(attempt > 0, "unknown login method");
+            Ok(Self)
+        }
+    }
+
+    impl Driver for Fragile {
+        fn read(&mut self, _: &str, _: &[String]) -> Result<Snapshot> {
+            panic!("short packet")
+        }
+        fn commit(&mut self, _: &str, _: Version, _: &Change) -> Result<Commit> {
+            Ok(Commit::Conflict)
+        }
+        fn renew(&mut self, _: &str, _: Lease) -> Result<Renewal> {
+            Ok(Renewal::Gone)
+        }
+        fn erase(&mut self, _: &str, _: Version) -> Result<bool> {
+            Ok(true)
+        }
+        fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+            Ok(Vec::new())
+        }
+        fn inspect(&mut self) -> Result<Vec<Finding>> {
+            Ok(Vec::new())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_drivers_panic_fails_one_call() {
+        let timing = Timing::new(Duration::from_secs(60), Duration::from_secs(60));
+        let mut store = opener(Fragile, &Access { namespace: "n".into(), password: None, timing })();
+        for cause in ["unknown login method", "short packet"] {
+            let result = store.read("k", &[]).await;
+            assert!(matches!(&result, Err(Fault::Refused(text)) if text.contains(cause)), "{result:?}");
+        }
+        assert_eq!(store.erase("k", Version::ABSENT).await, Ok(true));
     }
 }

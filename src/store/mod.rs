@@ -6,11 +6,15 @@ mod combine;
 #[cfg(feature = "etcd")]
 mod etcd;
 pub mod fallback;
+mod host;
+pub mod identity;
 mod interface;
+pub mod mask;
 pub mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub mod open;
+pub mod panics;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub mod quorum;
@@ -21,6 +25,7 @@ pub mod retry;
 mod secret;
 mod sqlite;
 pub mod tls;
+pub mod twins;
 pub mod url;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

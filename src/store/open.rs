@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::access::{Access, Opener};
 use super::sqlite;
-use super::url::Url;
+use super::url::{Url, standard};
 
 /// The name of the embedded default.
 pub const LOCAL: &str = "local";
@@ -14,10 +14,11 @@ pub fn opener(text: &str, access: &Access) -> Result<Opener> {
     if text == LOCAL {
         return Ok(sqlite::local(access));
     }
+    let text = &standard(text);
     let Some((scheme, rest)) = text.split_once("://") else {
         bail!("a backend is `local` or a URL such as redis://HOST, postgres://HOST/DB or sqlite:///PATH");
     };
-    let open: fn(Url, &Access) -> Result<Opener> = match scheme.to_ascii_lowercase().as_str() {
+    let open: fn(Url, &Access) -> Result<Opener> = match scheme {
         "sqlite" => return sqlite::at(rest, access),
         #[cfg(feature = "redis")]
         "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" | "redis+cluster"

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::mask;
+
 /// Cloud providers' login tokens take a few thousand bytes.
 const MAX_BYTES: usize = 64 << 10;
 
@@ -20,12 +22,21 @@ pub struct Secret {
 
 impl Secret {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), file: None }
+        let text = text.into();
+        mask::remember(&text);
+        Self { text, file: None }
     }
 
     /// The first line of a file.
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self { text: first_line(path)?, file: path.is_file().then(|| path.into()) })
+    }
+
+    /// Makes the password in a file known to [`mask`], if it can be read without using it up.
+    pub fn remember_file(path: &Path) {
+        if path.is_file() {
+            let _ = first_line(path);
+        }
     }
 
     /// The text as it was at the start.
@@ -58,6 +69,7 @@ fn first_line(path: &Path) -> Result<String> {
     );
     let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
     ensure!(!line.is_empty(), "{} has no password on its first line", path.display());
+    mask::remember(line);
     Ok(line.into())
 }
 

@@ -11,7 +11,7 @@ use nix::unistd::{User, geteuid};
 use postgres::config::ChannelBinding;
 
 use crate::store::tls::{SslMode, TlsFiles};
-use crate::store::url::{Host, Secret, Url};
+use crate::store::url::{Secret, Url, UrlHost};
 
 /// Each option that has an effect, and the variable that stands in for it.
 const OPTIONS: [(&str, &str); 19] = [
@@ -122,7 +122,8 @@ impl LibpqOptions {
         IGNORED.split(' ').for_each(|name| drop(url.take(name)));
         url.refuse_other_options()?;
 
-        let each_host = |part: fn(&Host) -> String| url.hosts.iter().map(part).collect::<Vec<_>>().join(",");
+        let each_host =
+            |part: fn(&UrlHost) -> String| url.hosts.iter().map(part).collect::<Vec<_>>().join(",");
         given.fall_back("host", Some(each_host(|host| host.name.clone())));
         given.fall_back(
             "port",

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::store::url::Host;
+use crate::store::url::UrlHost;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeAddress {
@@ -24,7 +24,9 @@ impl NodeAddress {
 impl fmt::Display for NodeAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp(name, port) => Host { name: name.clone(), port: None }.with_default_port(*port).fmt(f),
+            Self::Tcp(name, port) => {
+                UrlHost { name: name.clone(), port: None }.with_default_port(*port).fmt(f)
+            }
             Self::Unix(path) => path.display().fmt(f),
         }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::address::NodeAddress;
 use super::connection::{Dialer, RedisConnection, SILENCE_LIMIT};
-use crate::store::{Fault, Result};
+use crate::store::{Fault, Result, panics};
 
 /// At first only the leader of a failover knows of it, so a majority does not end the poll at once.
 const TIME_TO_OBJECT: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ pub fn poll(
     for address in witnesses {
         let (dialer, address, ask, sender) = (dialer.clone(), address.clone(), ask.clone(), sender.clone());
         thread::Builder::new()
-            .spawn(move || drop(sender.send(dialer.dial(&address).and_then(|mut link| ask(&mut link)))))
+            .spawn(move || drop(sender.send(panics::contain(|| ask(&mut dialer.dial(&address)?)))))
             .map_err(|error| Fault::unreachable(format!("cannot start a thread: {error}")))?;
     }
     drop(sender);

@@ -16,7 +16,7 @@ use zookeeper_client::{Connector, Error, SessionInfo, SessionState};
 
 use super::client::CountingClient;
 use super::fault::refusal;
-use crate::store::{Fault, Notifier};
+use crate::store::{Fault, Notifier, panics};
 
 pub struct Ensemble {
     /// Never empty.
@@ -98,6 +98,7 @@ impl ZkConnection {
             }
         };
         let run = move || {
+            panics::mark_driver_thread();
             let runtime = Builder::new_current_thread().build()?;
             runtime.spawn(serve);
             std::io::Result::Ok(runtime.block_on(dropped))

@@ -18,7 +18,7 @@ use super::connection::{Ensemble, NodeWatch, NotConnected, ZkConnection};
 use super::fault::refusal;
 use super::tree::{TreeError, TreeResult};
 use crate::clock::Moment;
-use crate::store::{Fault, Result};
+use crate::store::{Fault, Result, panics};
 use crate::timing::LeaseTiming;
 
 const MAX_SCOUTS: usize = 20;
@@ -154,7 +154,8 @@ impl ZkSession {
         loop {
             if let Some(connection) = &self.connection {
                 self.in_doubt = true;
-                return match self.scouted(work(&connection.client), hedge_after, hedge_after).await? {
+                let work = panics::contain_future(work(&connection.client));
+                return match self.scouted(work, hedge_after, hedge_after).await?.map_err(Setback::Fault)? {
                     Ok(value) => {
                         self.in_doubt = false;
                         Ok(value)

@@ -1,6 +1,9 @@
 //! Where settings come from, and bad input.
 
+use crate::servers::redis::Redis;
 use crate::support::cli::Site;
+use crate::support::process::free_port;
+use crate::support::relay::Relay;
 
 #[test]
 fn bad_usage_gets_one_line_and_no_job() {
@@ -30,7 +33,6 @@ fn bad_usage_gets_one_line_and_no_job() {
         ("--bakend local", "--backend"),
         ("--id x --schedule @daily", "'--id <TEXT>' cannot be used with '--schedule <EXPR>'"),
         ("--slots 2 --shared", "--shared"),
-        ("--slots 2 --id x", "--id"),
         ("--replace --shards 2", "--replace"),
         ("--prefer a --rotate", "--rotate"),
         ("--failover", "--failover needs"),
@@ -58,6 +60,9 @@ fn no_message_shows_a_password() {
         "postgres://me:hunter2/x@127.0.0.1",
         "mysql:/me:hunter2@127.0.0.1",
         "'host=x password=hunter2'",
+        "'postgres://127.0.0.1/d&password=hunter2'",
+        "'mysql://127.0.0.1/d;password=hunter2'",
+        "'redis://:hunter2localhost:1'",
     ] {
         site.write("config.toml", format!("backend = {url}"));
         for line in [format!("--backend {url}"), "--config config.toml".into()] {
@@ -71,6 +76,137 @@ fn no_message_shows_a_password() {
         assert!(!site.call(line).stderr.contains("hunter2"));
     }
     assert!(!site.call("run redis://:hunter2@127.0.0.1 -- true").exits(64).stderr.contains("hunter2"));
+}
+
+#[test]
+fn a_url_in_the_wrong_place_does_not_show_its_password() {
+    let site = Site::local();
+    for url in ["redis://:hunter2@127.0.0.1", "redis://:hunter2localhost:1", "mysql://h/d;password=hunter2"] {
+        for start in
+            ["", "status", "history", "logs", "pause", "forget", "doctor", "serve", "status --config"]
+        {
+            let output = site.call(&format!("{start} '{url}'"));
+            assert!(output.code() != 0 && !format!("{output:?}").contains("hunter2"), "{start}: {output:?}");
+        }
+    }
+}
+
+#[test]
+fn a_mistyped_url_is_no_outage() {
+    let site = Site::local();
+    for url in [
+        "postgres://[::1",
+        "postgres://[]/d",
+        "postgres://a%zz/d",
+        "redis://127.0.0.256",
+        "etcd://127.0.0.1:0",
+    ] {
+        let output = site.call(&format!("run --backend '{url}' --on-unavailable run -- echo ran"));
+        assert_eq!(output.exits(64).stdout, "");
+    }
+}
+
+#[test]
+fn a_password_file_has_a_size_limit() {
+    let site = Site::local();
+    site.call("run --password-file /dev/zero -- true").says(78, "over 64 KiB");
+    site.call("serve --listen 127.0.0.1:0 --auth-file /dev/zero").says(78, "over 64 KiB");
+}
+
+/// A Redis that wants no password refuses a login with one, so a run on it proves that none was sent.
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_password_goes_only_to_its_own_backend() {
+    let (locked, open) = (Redis::start(&["requirepass hunter2"]), Redis::start(&[]));
+    let (locked, open) = (locked.url(), open.url());
+    let site = Site::local();
+    site.write("secret", "hunter2");
+    site.write("wrong", "hunter3");
+    let run = |config: String, variable: &str, flags: String| {
+        site.write("config.toml", format!("password_file = 'secret'\n{config}"));
+        let mut command = site.command(&format!("run --config config.toml --key k {flags} -- true"));
+        match variable {
+            "" => command.env_remove("CRONLOCK_BACKEND"),
+            urls => command.env("CRONLOCK_BACKEND", urls),
+        };
+        site.spawn(&mut command).wait()
+    };
+    let config = || format!("backend = '{locked}'\n");
+    run(config(), "", String::new()).ok();
+    run(config(), "", format!("--backend {open}")).ok();
+    run(config(), &open, String::new()).ok();
+    run(config(), "", format!("--backend {locked}/1")).ok();
+    run(config(), "", format!("--fallback {open}")).ok();
+    run(config(), &format!("{locked} {open}/1 {open}/2"), String::new()).ok();
+    run(config(), "", "--password-file wrong".into()).says(69, "WRONGPASS");
+    run(format!("{}[jobs.k]\nbackend = '{open}'", config()), "", String::new()).ok();
+    run(String::new(), &locked, String::new()).ok();
+    run(String::new(), &locked, format!("--backend {open}")).ok();
+    run(format!("backend = ['{locked}/2', '{locked}/3', '{locked}/4']"), "", String::new()).ok();
+    run(
+        format!("backend = 'postgres://127.0.0.1:{}/d'\nfallback = '{open}'", free_port()),
+        "",
+        String::new(),
+    )
+    .exits(0);
+    run(format!("fallback = '{locked}/5'"), "", format!("--backend {} --password-file wrong", site.urls[0]))
+        .ok();
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn captured_output_holds_no_secret_that_we_know() {
+    let site = Site::local();
+    site.write("secret", "hunter1");
+    site.write("member", "hunter2");
+    let ping = format!("http://127.0.0.1:{}/hunter3-0123456789", free_port());
+    site.write(
+        "config.toml",
+        format!("backend = 'redis://a?password_file=member'\npassword_file = 'secret'\nping = '{ping}'"),
+    );
+    let run = |script: &str| {
+        let mut command =
+            site.command(&format!("run --config config.toml --key k --capture --backend {}", site.urls[0]));
+        command.env("CRONLOCK_BACKEND", "redis://:hunter4%40x@a").env("PGPASSWORD", "hunter5");
+        let output = site.spawn(command.args(["-c", script])).wait().exits(0);
+        assert!(output.stdout.contains("hunter"), "the job's own output is left alone");
+        site.call("logs k").ok()
+    };
+    let stored = run("env; cat config.toml secret member; echo ' hunter4@x'");
+    assert!(stored.contains("CRONLOCK_BACKEND=redis://:***@a") && !stored.contains("hunter"), "{stored}");
+    // The tail that is kept starts after the `hu`.
+    let stored = run("echo hunter5; yes | head -c 65530");
+    assert!(stored.starts_with("***\ny\n"), "{:.40}", stored);
+}
+
+#[test]
+fn a_store_is_named_once_however_it_is_spelt() {
+    let site = Site::local();
+    site.shell("mkdir real; ln -s real link").ok();
+    let file = |folder: &str| format!("sqlite://{}/locks.db", site.path(folder).display());
+    for (first, second) in [
+        (file("real"), file("link")),
+        ("redis://localhost".into(), "redis://127.0.0.1:6379/0?timeout=1".into()),
+    ] {
+        site.call(&format!("run --backend {first} --fallback {second} -- true")).says(64, "named twice");
+        site.call(&format!("init {first} local {second}")).says(64, "named twice");
+    }
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_store_behind_a_proxy_is_not_taken_for_another() {
+    let redis = Redis::start(&[]);
+    let relays = [Relay::to(&[redis.port]), Relay::to(&[redis.port])];
+    let (direct, [one, two]) = (redis.url(), relays.each_ref().map(|relay| relay.reroute(&redis.url())));
+    let site = Site::at(&[direct.clone(), one.clone(), two.clone()]);
+    for flags in ["--key a".into(), format!("--key b --backend {direct} --fallback {one}")] {
+        let output = site.call(&format!("run {flags} --id x --on-unavailable run -- echo ran"));
+        assert_eq!(output.says(69, "are the same store").stdout, "");
+    }
+    assert_eq!(site.call(&format!("run --key b --backend {direct} --id x -- echo ran")).ok(), "ran\n");
+    let output = site.call(&format!("init --config new.toml {direct} {one} {direct}/1")).exits(69);
+    assert!(output.stderr.contains("are the same store"), "{output:?}");
 }
 
 #[test]
