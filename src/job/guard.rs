@@ -2,7 +2,7 @@
 //! of cronlock. It is the job's parent and adopts its orphans, so no descendant slips away.
 //! It does no network call and writes no log.
 //!
-//! The command starts in a process group that has the guard's id, and that the guard then leaves.
+//! The command starts in a process group that has the guard's id, and that the guard has left.
 //! A command that led its group could not call setsid(2), and setsid(1) would fork and exit at once.
 //! While the guard lives, no stranger's group can get that id.
 
@@ -25,10 +25,11 @@ use nix::unistd::{Pid, getpgid, getpid, getppid, setpgid};
 
 use super::channel::{Channel, Event};
 use super::launch::Launch;
+use super::nesting;
 use super::spec::{Ending, Order, Survivor, Usage};
+use super::sys::{self, Zombie};
 use super::tripwire::Tripwire;
 use super::watchdog::{Action, Observation, Watchdog};
-use super::{nesting, sys};
 use crate::clock::Moment;
 use crate::procfs;
 
@@ -82,7 +83,9 @@ impl<'a> Guard<'a> {
         if let Some(moment) = watchdog.die_by() {
             alarms.die_by(moment)?;
         }
-        let command = sys::leave_group_after(|| launch.spawn(&tripwire))?;
+        let (group, placeholder) = (getpid(), vacate_group()?);
+        let command = launch.spawn(group, &tripwire)?;
+        drop(placeholder);
         channel.send(&Event::Started(command));
         Ok(Some(Self {
             watchdog,
@@ -91,7 +94,7 @@ impl<'a> Guard<'a> {
             alarms,
             tripwire: Some(tripwire),
             command,
-            group: getpid().as_raw(),
+            group: group.as_raw(),
         }))
     }
 
@@ -201,6 +204,16 @@ impl<'a> Guard<'a> {
             }
         }
     }
+}
+
+/// Leaves our process group, so that a job that KILLs its own group does not kill us. A group lasts
+/// only while it has a member, so one child stays behind until the command has joined. A new group
+/// takes the id of its first member, and ours is taken, so another child founds the one we move to.
+fn vacate_group() -> nix::Result<Zombie> {
+    let (placeholder, founder) = (Zombie::new()?, Zombie::new()?);
+    setpgid(founder.0, founder.0)?;
+    setpgid(getpid(), founder.0)?;
+    Ok(placeholder)
 }
 
 /// Of all the children that we have reaped, and those that they had.

@@ -6,7 +6,7 @@ use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
-use nix::unistd::{Pid, getpgrp, tcsetpgrp};
+use nix::unistd::{Pid, setpgid, tcsetpgrp};
 
 use super::program::Program;
 use super::spec::{Spec, Streams};
@@ -24,19 +24,19 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Starts the command in the caller's process group, and gives its id.
-    pub fn spawn(self, tripwire: &Tripwire) -> io::Result<i32> {
+    /// Starts the command in `group`, and gives its id.
+    pub fn spawn(self, group: Pid, tripwire: &Tripwire) -> io::Result<i32> {
         let program = self.program;
-        let pid = match self.spawn_as(program, tripwire) {
+        let pid = match self.spawn_as(program, group, tripwire) {
             Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) && program.is_text() => {
-                self.spawn_as(&program.through_shell(), tripwire)
+                self.spawn_as(&program.through_shell(), group, tripwire)
             }
             result => result,
         };
         pid.map(Pid::as_raw)
     }
 
-    fn spawn_as(&self, program: &Program, tripwire: &Tripwire) -> io::Result<Pid> {
+    fn spawn_as(&self, program: &Program, group: Pid, tripwire: &Tripwire) -> io::Result<Pid> {
         let null = (self.spec.streams == Streams::Aside).then(|| File::open("/dev/null")).transpose()?;
         let (stdin, stderr) = (io::stdin(), io::stderr());
         let streams = match (&self.writers, &null) {
@@ -51,8 +51,9 @@ impl Launch<'_> {
             inherited: self.inherited,
             streams,
             first: &|| {
+                setpgid(Pid::from_raw(0), group)?;
                 if self.foreground {
-                    let _ = tcsetpgrp(&stdin, getpgrp());
+                    let _ = tcsetpgrp(&stdin, group);
                 }
                 tripwire.arm()
             },

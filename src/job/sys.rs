@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::SigSet;
 use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, Pid, setpgid};
+use nix::unistd::{ForkResult, Pid};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -160,21 +160,23 @@ pub fn kill_on_event(end: &OwnedFd, group: Pid) -> Result<(), Errno> {
     }
 }
 
-/// Runs `body`, whose children start in our process group, and then leaves that group to them.
-/// A group can only be founded under the id of a process, and ours is taken, so a child that ends
-/// at once founds the one that we move to. The calling thread must have all signals blocked.
-pub fn leave_group_after<T>(body: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let us = Pid::from_raw(0);
-    let found_a_group = Box::new(|| setpgid(us, us).map_or(1, |()| 0));
-    let mut stack = [0; 16 << 10];
-    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES;
-    // SAFETY: as in `Exec::spawn`.
-    let founder = unsafe { clone(found_a_group, &mut stack, flags, Some(libc::SIGCHLD)) }?;
-    let result = body();
-    // This cannot fail: the group is in our session, and lasts until its founder is reaped.
-    let _ = setpgid(us, founder);
-    let _ = waitpid(founder, None);
-    result
+/// A child that has ended at once. Until it is dropped it counts as a member of its process group.
+pub struct Zombie(pub Pid);
+
+impl Zombie {
+    /// It copies no memory, so it costs far less than a fork. The calling thread must have all signals blocked.
+    pub fn new() -> Result<Self, Errno> {
+        let mut stack = [0; 16 << 10];
+        let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+        // SAFETY: this thread is suspended until the child has ended, which is all that the child does.
+        unsafe { clone(Box::new(|| 0), &mut stack, flags, Some(libc::SIGCHLD)) }.map(Self)
+    }
+}
+
+impl Drop for Zombie {
+    fn drop(&mut self) {
+        let _ = waitpid(self.0, None);
+    }
 }
 
 /// How a program is to be started.

@@ -68,11 +68,11 @@ fn the_new_group_is_reached_by_term_by_the_deadline_and_by_the_kernel() {
 
 #[test]
 fn a_job_that_kills_its_own_group_does_not_kill_its_guard() {
-    let site = site_with_work();
-    let holder = site.spawn(&mut site.command("run -c 'sh work; kill -KILL 0'"));
-    site.pid("worker");
-    site.write("end", "");
-    assert_eq!(holder.wait().exits(137).stderr, "");
+    let site = Site::local();
+    // At its very start too, when the guard may not have had another turn.
+    for _ in 0..20 {
+        assert_eq!(site.call("run -c 'kill -KILL 0'").exits(137).stderr, "");
+    }
 }
 
 #[test]
