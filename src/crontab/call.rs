@@ -1,12 +1,12 @@
 //! The calls of `cronlock run` in a line, and what of the line they leave outside the lock.
 
 use super::bytes::base_name;
-use super::shell::{Command, Item, Script, Word, leave_work_behind};
+use super::shell::{Command, Item, Script, Word};
 
 /// What may run on every host beside a call, as it does none of the job's work.
-const HARMLESS: [&[u8]; 14] = [
-    b"", b"cd", b".", b"source", b"export", b"set", b"unset", b"umask", b"ulimit", b"sleep", b"true", b":",
-    b"exit", b"wait",
+const HARMLESS: [&[u8]; 13] = [
+    b"", b"cd", b".", b"source", b"export", b"set", b"unset", b"umask", b"ulimit", b"true", b":", b"exit",
+    b"wait",
 ];
 
 pub struct Call<'a> {
@@ -59,15 +59,13 @@ impl<'a> Call<'a> {
         Some(call)
     }
 
-    /// Whether its job is shell text that returns while its work goes on.
-    pub fn frees_lock_early(&self) -> bool {
+    /// Its job, if that is shell text.
+    pub fn script(&self) -> Option<Script> {
         let text = match self.argv {
             [shell, flag, text] if shell.value.ends_with(b"sh") && flag.value == b"-c" => Some(text),
             _ => self.text,
         };
-        text.filter(|text| text.value.contains(&b'&'))
-            .and_then(|text| Script::parse(text.value.clone()))
-            .is_some_and(|script| leave_work_behind(&script.items))
+        Script::parse(text?.value.clone())
     }
 }
 
@@ -86,10 +84,14 @@ pub fn outside_the_lock(script: &Script) -> Option<String> {
             continue;
         };
         has_called |= is_call(command);
-        if command.redirections.iter().any(|(sign, target)| empties_file(sign, target)) {
+        if command.empties_file() {
             return Some("its > empties the file on every host, also where the job is skipped".into());
         }
-        if !is_call(command) && !command.is_test() && !HARMLESS.contains(&command.program()) {
+        if !is_call(command)
+            && !command.is_test()
+            && !command.is_sleep()
+            && !HARMLESS.contains(&command.program())
+        {
             let name = String::from_utf8_lossy(command.program());
             let place = if has_called && is_conditional {
                 "after the lock is released"
@@ -100,9 +102,4 @@ pub fn outside_the_lock(script: &Script) -> Option<String> {
         }
     }
     None
-}
-
-fn empties_file(sign: &str, target: &Word) -> bool {
-    let is_stream = [b"/dev/", &b"/proc/"[..]].iter().any(|folder| target.value.starts_with(folder));
-    matches!(sign, ">" | ">|" | "&>") && !is_stream
 }

@@ -8,6 +8,7 @@ pub enum Cron {
     Cronie,
     Busybox,
     Supercronic,
+    SystemdCron,
 }
 
 impl Cron {
@@ -15,14 +16,19 @@ impl Cron {
     pub fn longest_command(self) -> usize {
         match self {
             Self::Debian => 998,
-            Self::Cronie | Self::Busybox => 131_070,
+            Self::Cronie | Self::Busybox | Self::SystemdCron => 131_070,
             Self::Supercronic => 65_000,
         }
     }
 
-    /// Whether it descends from Vixie cron, where `%` starts the job's input.
+    /// Whether it reads a crontab as Vixie cron does: with variables, and a user field in /etc.
     pub fn is_vixie(self) -> bool {
-        matches!(self, Self::Debian | Self::Cronie)
+        matches!(self, Self::Debian | Self::Cronie | Self::SystemdCron)
+    }
+
+    /// Whether it reports a job as failed for any exit status but 0, and so for a skip.
+    pub fn reports_exit_status(self) -> bool {
+        matches!(self, Self::Supercronic | Self::SystemdCron)
     }
 }
 

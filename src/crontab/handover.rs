@@ -17,6 +17,8 @@ pub struct Handover {
 impl Handover {
     /// An error says why the shell cannot read it.
     pub fn new(command: &[u8], cron: Cron) -> Result<Self, &'static str> {
+        // Its versions differ. Reading it as Debian's cron gives a line the same key under both.
+        let cron = if cron == Cron::SystemdCron { Cron::Debian } else { cron };
         let (mut text, mut unescaped, mut rest) = (Vec::with_capacity(command.len()), Vec::new(), command);
         loop {
             let plain = rest.iter().position(|byte| b"%#\\".contains(byte)).unwrap_or(rest.len());
@@ -45,6 +47,11 @@ impl Handover {
             _ => "a quote or $( is not closed, or the line ends in a backslash; correct the command",
         })?;
         Ok(Self { script, unescaped, is_cut })
+    }
+
+    /// Where the script's last item ends in the command. A comment or the job's input may follow.
+    pub fn end(&self) -> usize {
+        self.script.items.last().map_or(0, |last| self.source(last.span()).end)
     }
 
     /// Where a part of the script stands in the command.

@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::bytes::{base_name, is_among};
 use super::line::Entry;
+use super::programs::Invocation;
 use super::shell::{Command, Script, is_plain};
 use crate::digest::digest;
+use crate::lock::Key;
 
 const DIGITS: usize = 8;
 const LONGEST_NAME: usize = 40;
@@ -29,6 +31,10 @@ pub struct KeyPool {
 impl KeyPool {
     pub fn reserve(&mut self, key: &[u8]) {
         self.taken.insert(key.into());
+    }
+
+    pub fn is_taken(&self, key: &str) -> bool {
+        self.taken.contains(key.as_bytes())
     }
 
     /// Lines that are alike in every way are numbered.
@@ -70,6 +76,48 @@ pub fn is_generated(key: &[u8]) -> bool {
         [number, digest, _] => is_digest(digest) && number.iter().all(u8::is_ascii_digit),
         _ => false,
     }
+}
+
+/// Refuses a key that would need quotes, or that cron or `run` would read as something else.
+pub fn check_name(key: &str) -> Result<(), &'static str> {
+    let is_fit = key.starts_with(char::is_alphanumeric)
+        && key.chars().all(|c| c.is_alphanumeric() || "._-/:+@".contains(c))
+        && key.parse::<Key>().is_ok();
+    is_fit
+        .then_some(())
+        .ok_or("write the key as up to 200 letters, digits and . _ - / : + @, with a letter or digit first")
+}
+
+/// A key that means something in an alert, for a person to approve: `expire-carts` for
+/// `/opt/bin/expire-carts.sh`, and `shop-clearsessions` for `cd /srv/shop && ./manage.py clearsessions`.
+pub fn readable(script: &Script) -> String {
+    /// Programs that many applications have, and that are told apart by their folder and argument.
+    const COMMON: &[&str] = &[
+        "artisan", "cli", "console", "cron", "drush", "index", "job", "main", "manage", "rails", "rake",
+        "run", "wp",
+    ];
+    const PLAIN_FOLDERS: &[&str] =
+        &["", ".", "bin", "cli", "current", "html", "public", "releases", "scripts", "usr"];
+    let file_name = name(script, true).unwrap_or_else(|| "job".into());
+    let program = file_name.split('.').next().unwrap_or_default();
+    let invocations = Invocation::all_in(&script.items);
+    let own = invocations.iter().find(|invocation| invocation.name() == file_name.as_bytes());
+    let (true, Some(own)) = (COMMON.contains(&program), own) else {
+        return format!("{program:.LONGEST_NAME$}");
+    };
+
+    let is_word = |word: &[u8]| {
+        word.first().is_some_and(u8::is_ascii_lowercase)
+            && word.iter().all(|byte| byte.is_ascii_lowercase() || b"_-:".contains(byte))
+    };
+    let moves = invocations.iter().filter(|invocation| invocation.name() == b"cd");
+    let folders = moves.flat_map(|cd| &cd.arguments).map(|folder| &folder[..]);
+    let folders = folders.chain([&own.program[..own.program.len() - own.name().len()]]);
+    let mut folders = folders.flat_map(|path| path.split(|byte| *byte == b'/'));
+    let folder = folders.rfind(|folder| is_word(folder) && !is_among(PLAIN_FOLDERS, folder));
+    let task = own.arguments.iter().find(|argument| !argument.starts_with(b"-")).filter(|task| is_word(task));
+    let parts: Vec<_> = folder.into_iter().chain([task.map_or(program.as_bytes(), |task| task)]).collect();
+    format!("{:.60}", String::from_utf8_lossy(&parts.join(&b'-')).replace(':', "-"))
 }
 
 /// Leaves out the ID of `releases/ID`, which differs between hosts that were deployed apart.

@@ -2,7 +2,6 @@
 
 use super::bytes::{first_field, skip_blanks};
 use super::format::{Cron, Format};
-use super::markers::Markers;
 use super::times::Times;
 use super::variables::{Variables, assignment};
 
@@ -25,8 +24,6 @@ pub struct Entry<'a> {
     /// The rest of the line, without its newline.
     pub command: &'a [u8],
     pub variables: Variables<'a>,
-    /// A comment says that a program writes this line.
-    pub is_generated: bool,
 }
 
 pub fn lines(text: &[u8], format: Format) -> impl Iterator<Item = Line<'_>> {
@@ -35,13 +32,13 @@ pub fn lines(text: &[u8], format: Format) -> impl Iterator<Item = Line<'_>> {
     if format.cron == Cron::Supercronic {
         all_lines().filter_map(assignment).for_each(|(name, value)| variables.set(name, value));
     }
-    let mut markers = Markers::default();
     all_lines().zip(1..).map(move |(text, number)| {
         let content = skip_blanks(text.strip_suffix(b"\n").unwrap_or(text));
         let mut job = None;
-        if let Some(comment) = content.strip_prefix(b"#") {
-            markers.read(comment);
-        } else if let Some((name, value)) = assignment(content) {
+        if content.starts_with(b"#") {
+            return Line { number, text, job };
+        }
+        if let Some((name, value)) = assignment(content) {
             if format.cron.is_vixie() || (format.cron == Cron::Busybox && matches!(name, b"SHELL" | b"PATH"))
             {
                 variables.set(name, value);
@@ -50,7 +47,7 @@ pub fn lines(text: &[u8], format: Format) -> impl Iterator<Item = Line<'_>> {
                 job = Some(Err("the variable has no value; write \"\" after the =".into()));
             }
         } else if !content.is_empty() {
-            job = Some(Entry::parse(content, format, variables, markers.cover_job()));
+            job = Some(Entry::parse(content, format, variables));
         }
         Line { number, text, job }
     })
@@ -61,7 +58,6 @@ impl<'a> Entry<'a> {
         line: &'a [u8],
         Format { cron, has_user_field }: Format,
         variables: Variables<'a>,
-        is_generated: bool,
     ) -> Result<Self, String> {
         let (times, rest) = Times::parse(line, cron)?;
         let (user, rest) = match first_field(rest) {
@@ -75,7 +71,7 @@ impl<'a> Entry<'a> {
             (b"-n", command) => (true, command),
             _ => (false, rest),
         };
-        Ok(Self { cron, times, user, mails_failures_only, command, variables, is_generated })
+        Ok(Self { cron, times, user, mails_failures_only, command, variables })
     }
 
     pub fn shell(&self) -> &'a [u8] {

@@ -2,18 +2,24 @@
 
 mod bytes;
 pub mod call;
+mod cautions;
+pub mod comments;
 pub mod diff;
 mod format;
 mod handover;
 pub mod host;
-mod key;
+pub mod key;
 mod line;
-mod markers;
+pub mod packages;
+pub mod programs;
+pub mod rewrite;
 pub mod shell;
 pub mod source;
-mod span;
+pub mod span;
 pub mod spool;
 pub mod times;
+pub mod unwrap;
+mod upkeep;
 mod variables;
 pub mod wrap;
 

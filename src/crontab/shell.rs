@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::bytes::{base_name, skip_blanks};
+use super::bytes::{base_name, contains, is_among, skip_blanks};
 
 /// Longer ones first.
 const REDIRECTIONS: [&str; 12] = ["&>>", "<<<", "<<-", "&>", ">>", ">&", ">|", "<<", "<&", "<>", ">", "<"];
@@ -37,6 +37,8 @@ pub struct Word {
     pub value: Vec<u8>,
     /// It has a `$` or a backquote that the shell acts on.
     pub has_substitution: bool,
+    /// It has a `*`, `?` or `[` outside quotes, so the shell may put names of files in its place.
+    pub has_pattern: bool,
 }
 
 impl Script {
@@ -127,6 +129,39 @@ impl Command {
             program => matches!(program, b"test" | b"[" | b"mountpoint" | b"which"),
         }
     }
+
+    /// Whether it only waits. Packages do that in Perl or Python, as sh has no random numbers.
+    pub fn is_sleep(&self) -> bool {
+        const WORDS: &[&str] = &[
+            "",
+            "from",
+            "import",
+            "int",
+            "rand",
+            "randint",
+            "random",
+            "randrange",
+            "sleep",
+            "time",
+            "uniform",
+        ];
+        match (self.program(), self.argv()) {
+            (b"sleep", _) => true,
+            (b"perl" | b"python" | b"python3", [_, _, code]) => {
+                let mut words = code.value.split(|byte| !byte.is_ascii_alphabetic());
+                contains(&code.value, b"sleep") && words.all(|word| is_among(WORDS, word))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the shell empties a file for it, before it starts.
+    pub fn empties_file(&self) -> bool {
+        self.redirections.iter().any(|(sign, target)| {
+            let is_stream = target.value.starts_with(b"/dev/") || target.value.starts_with(b"/proc/");
+            matches!(*sign, ">" | ">|" | "&>") && !is_stream
+        })
+    }
 }
 
 impl Word {
@@ -153,7 +188,8 @@ impl Word {
                     let length = substitution_length(rest)?;
                     (0..length, length)
                 }
-                [_, more @ ..] => {
+                [first, more @ ..] => {
+                    word.has_pattern |= !is_quoted && matches!(first, b'*' | b'?' | b'[');
                     let length = 1 + more.iter().take_while(|byte| is_plain_byte(byte)).count();
                     (0..length, length)
                 }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use super::format::{Cron, Format};
 use super::host;
+use super::packages::Packages;
 use super::spool::call_crontab;
 use crate::exit::{Exit, OrExit, Result};
 use crate::files::{FileAccess, create_folder, folder_of, stage};
@@ -19,7 +20,8 @@ const MAX_BYTES: u64 = 16 << 20;
 const BACKUPS: &str = ".local/state/cronlock/backups";
 const CHANGED: &str = "it was changed meanwhile, so nothing was written; run this again";
 
-pub enum Origin {
+#[derive(Clone)]
+pub enum CrontabPlace {
     /// Absolute, and as it was named: it may be a link.
     File(PathBuf),
     StandardInput,
@@ -27,8 +29,9 @@ pub enum Origin {
     Spool(Option<String>),
 }
 
+#[derive(Clone)]
 pub struct Crontab {
-    pub origin: Origin,
+    pub place: CrontabPlace,
     /// For messages.
     pub name: String,
     pub text: Vec<u8>,
@@ -50,16 +53,16 @@ impl Crontab {
         is_system: bool,
         cron: Option<Cron>,
     ) -> Result<Self> {
-        let (origin, name) = match file {
-            None => (Origin::Spool(user.map(String::from)), "crontab".into()),
-            Some(path) if path == Path::new("-") => (Origin::StandardInput, "stdin".into()),
+        let (place, name) = match file {
+            None => (CrontabPlace::Spool(user.map(String::from)), "crontab".into()),
+            Some(path) if path == Path::new("-") => (CrontabPlace::StandardInput, "stdin".into()),
             Some(path) => {
-                (Origin::File(path::absolute(path).or_exit(Exit::Usage)?), path.display().to_string())
+                (CrontabPlace::File(path::absolute(path).or_exit(Exit::Usage)?), path.display().to_string())
             }
         };
-        let text = origin.read().with_context(|| format!("cannot read {name}")).or_exit(Exit::Config)?;
-        let paths = match &origin {
-            Origin::File(path) => [path.clone()].into_iter().chain(fs::canonicalize(path)).collect(),
+        let text = place.read().with_context(|| format!("cannot read {name}")).or_exit(Exit::Config)?;
+        let paths = match &place {
+            CrontabPlace::File(path) => [path.clone()].into_iter().chain(fs::canonicalize(path)).collect(),
             _ => Vec::new(),
         };
         let is_in_etc =
@@ -75,10 +78,15 @@ impl Crontab {
             is_format_assumed: !is_installed && !is_system && user.is_none(),
             owner: owner.unwrap_or_else(host::own_name),
             is_installed,
-            origin,
+            place,
             name,
             text,
         })
+    }
+
+    /// /etc/crontab does not count: a package brings it, but people add their own jobs to it.
+    pub fn is_packaged(&self, packages: &Packages) -> bool {
+        matches!(&self.place, CrontabPlace::File(path) if path.starts_with("/etc/cron.d") && packages.own(path))
     }
 
     /// Gives the path of the backup, which is kept under `home`.
@@ -87,10 +95,10 @@ impl Crontab {
             .back_up(home)
             .context("cannot make a backup, so nothing was written")
             .or_exit(Exit::Config)?;
-        let result = match &self.origin {
-            Origin::File(path) => self.replace_file(path, new),
-            Origin::Spool(user) => self.install(user.as_deref(), new),
-            Origin::StandardInput => Err(anyhow!("it is not a file")),
+        let result = match &self.place {
+            CrontabPlace::File(path) => self.replace_file(path, new),
+            CrontabPlace::Spool(user) => self.install(user.as_deref(), new),
+            CrontabPlace::StandardInput => Err(anyhow!("it is not a file")),
         };
         result.with_context(|| format!("cannot write {}", self.name)).or_exit(Exit::Config)?;
         Ok(backup)
@@ -122,7 +130,7 @@ impl Crontab {
             !matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)),
             "its folder is locked; try again"
         );
-        ensure!(self.origin.read()? == self.text, CHANGED);
+        ensure!(self.place.read()? == self.text, CHANGED);
         staged.persist(&path)?;
         Ok(folder.sync_all()?)
     }
@@ -132,12 +140,12 @@ impl Crontab {
         let mut input = tempfile::tempfile()?;
         input.write_all(new)?;
         input.rewind()?;
-        ensure!(self.origin.read()? == self.text, CHANGED);
+        ensure!(self.place.read()? == self.text, CHANGED);
         call_crontab(user, "-", input.into()).map(drop)
     }
 }
 
-impl Origin {
+impl CrontabPlace {
     fn read(&self) -> anyhow::Result<Vec<u8>> {
         let input: Box<dyn Read> = match self {
             Self::File(path) => Box::new(File::open(path)?),

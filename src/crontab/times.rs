@@ -30,7 +30,31 @@ const UNITS: [Unit; 5] = [
 
 /// One nickname, five fields, or six with seconds first. supercronic's year is left out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Times<'a>(Vec<&'a str>);
+pub struct Times<'a> {
+    fields: Vec<&'a str>,
+    /// The end of a field that cron reads past, such as the `#2` of `1#2` on Debian.
+    ignored: Option<&'a str>,
+}
+
+/// The minutes in which a line fires, with one bit for each value of a field.
+#[derive(Clone, Copy)]
+pub struct MinuteSet {
+    minutes: u64,
+    hours: u64,
+    months: u64,
+    /// The days of the month, for each day of the week.
+    days: [u64; 7],
+}
+
+impl MinuteSet {
+    /// Every day of a month falls on every weekday in some year.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.minutes & other.minutes != 0
+            && self.hours & other.hours != 0
+            && self.months & other.months != 0
+            && self.days.iter().zip(other.days).any(|(own, other)| own & other != 0)
+    }
+}
 
 impl<'a> Times<'a> {
     /// Also gives the rest of the line.
@@ -45,7 +69,7 @@ impl<'a> Times<'a> {
             [b'-', ..] => return Err(ONLY_CRONIE.into()),
             _ => line,
         };
-        let mut fields = Vec::with_capacity(7);
+        let (mut fields, mut ignored) = (Vec::with_capacity(7), None);
         let mut take_if = |is_wanted: &dyn Fn(&str) -> bool| {
             let (field, after) = first_field(rest);
             let field = str::from_utf8(field).ok().filter(|field| !field.is_empty() && is_wanted(field))?;
@@ -75,9 +99,18 @@ impl<'a> Times<'a> {
             };
             for unit @ Unit { name, first, last, names } in &UNITS {
                 let or_names = if names.is_empty() { "" } else { ", or names of three letters" };
-                fields.push(take_if(&|field| unit.values(field).is_some() && !is_unknown(field)).ok_or_else(|| {
-                    format!("its {name} field is not valid; write *, or numbers from {first} to {last}{or_names}")
-                })?);
+                let is_valid = |field: &str| {
+                    let (read, _) = split_ignored(field, cron);
+                    unit.values(read).is_some() && !is_unknown(read)
+                };
+                let field = take_if(&is_valid).ok_or_else(|| {
+                    format!(
+                        "its {name} field is not valid; write *, or numbers from {first} to {last}{or_names}"
+                    )
+                })?;
+                let (read, tail) = split_ignored(field, cron);
+                fields.push(read);
+                ignored = ignored.or((!tail.is_empty()).then_some(tail));
             }
             if take_if(&|field| field.starts_with('*')).is_some() {
                 return Err(
@@ -86,23 +119,61 @@ impl<'a> Times<'a> {
                 );
             }
         }
-        Ok((Self(fields), rest))
+        Ok((Self { fields, ignored }, rest))
     }
 
     pub fn fields(&self) -> &[&'a str] {
-        &self.0
+        &self.fields
+    }
+
+    pub fn ignored(&self) -> Option<&'a str> {
+        self.ignored
+    }
+
+    /// None for `@reboot`, and for supercronic's own forms. A random range counts as its start.
+    pub fn minute_set(&self) -> Option<MinuteSet> {
+        let fields = match self.fields[..] {
+            ["@yearly" | "@annually"] => ["0", "0", "1", "1", "*"],
+            ["@monthly"] => ["0", "0", "1", "*", "*"],
+            ["@weekly"] => ["0", "0", "*", "*", "0"],
+            ["@daily" | "@midnight"] => ["0", "0", "*", "*", "*"],
+            ["@hourly"] => ["0", "*", "*", "*", "*"],
+            [.., minute, hour, day, month, weekday] => [minute, hour, day, month, weekday],
+            _ => return None,
+        };
+        let values = |place: usize| UNITS[place].values(fields[place]);
+        let (month_days, weekdays) = (values(2)?, values(4)?);
+        // Sunday is both 0 and 7.
+        let weekdays = weekdays | weekdays >> 7;
+        // Where both fields are restricted, either is enough.
+        let needs_both = fields[2].starts_with('*') || fields[4].starts_with('*');
+        let days = std::array::from_fn(|weekday| match (weekdays >> weekday & 1 == 1, needs_both) {
+            (true, false) => u64::MAX,
+            (false, true) => 0,
+            _ => month_days,
+        });
+        Some(MinuteSet { minutes: values(0)?, hours: values(1)?, months: values(3)?, days })
+    }
+
+    /// Whether it fires more than once in an hour.
+    pub fn is_frequent(&self) -> bool {
+        self.minute_set().is_some_and(|set| set.minutes.count_ones() > 1)
+    }
+
+    pub fn is_every_minute(&self) -> bool {
+        self.minute_set().is_some_and(|set| set.minutes.count_ones() == 60)
     }
 
     pub fn is_reboot(&self) -> bool {
-        self.0 == ["@reboot"]
+        self.fields == ["@reboot"]
     }
 
     pub fn has_seconds(&self) -> bool {
-        self.0.len() == 6
+        self.fields.len() == 6
     }
 
     pub fn is_random(&self) -> bool {
-        self.0.iter().any(|field| field.contains('~'))
+        self.fields.iter().any(|field| field.contains('~'))
     }
 
     /// As `--schedule` takes them, with each random range at its start.
@@ -112,19 +183,19 @@ impl<'a> Times<'a> {
             Some((start, _)) => start.into(),
             None => field.to_string(),
         };
-        self.0.iter().enumerate().map(start).collect::<Vec<_>>().join(" ")
+        self.fields.iter().enumerate().map(start).collect::<Vec<_>>().join(" ")
     }
 
     /// Whether `cron` may fire on other days than `--schedule` would name.
     pub fn has_unclear_days(&self, cron: Cron) -> bool {
-        let [.., day, month, weekday] = self.0[..] else { return false };
+        let [.., day, month, weekday] = self.fields[..] else { return false };
         let has_step = [day, month].iter().any(|field| field.contains('/'));
         (!cron.is_vixie() && day != "*" && weekday != "*") || (cron == Cron::Busybox && has_step)
     }
 
     /// Whether each launch, up to `delay` minutes late, can be told from the next by its time alone.
     pub fn tells_firings_apart(&self, delay: u32) -> bool {
-        let (minute, hour, days) = match self.0[..] {
+        let (minute, hour, days) = match self.fields[..] {
             ["@hourly"] => return true,
             [_] => return delay < 24 * 60,
             [minute, hour, day, month, weekday] => (minute, hour, [day, month, weekday]),
@@ -149,6 +220,12 @@ impl<'a> Times<'a> {
         let is_even = days == ["*"; 3] && gaps.iter().min() == gaps.iter().max();
         is_even || gaps.iter().all(|gap| latest < *gap)
     }
+}
+
+/// Debian's cron reads a field up to the first sign that it does not know, and skips the rest.
+fn split_ignored(field: &str, cron: Cron) -> (&str, &str) {
+    let is_unknown = |c: char| cron == Cron::Debian && !c.is_ascii_alphanumeric() && !"*,-/~".contains(c);
+    field.split_at(field.find(is_unknown).unwrap_or(field.len()))
 }
 
 impl Unit {

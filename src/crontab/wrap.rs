@@ -1,52 +1,26 @@
-//! Puts lines under the lock, and takes them out again.
+//! Puts lines under the lock.
 
 use std::collections::HashSet;
 
-use super::bytes::{base_name, contains, is_among};
+use super::bytes::{base_name, contains};
 use super::call::{Call, outside_the_lock};
+use super::cautions::{Neighbours, cautions};
+use super::comments::{Directive, WRAPPED_MARK, remarked_lines};
 use super::format::{Cron, Format};
 use super::handover::Handover;
+use super::host::CRON_PATH;
 use super::key::{self, KeyPool};
-use super::line::{Entry, Line, lines};
-use super::shell::{Script, Word, is_plain, leave_work_behind, quote, unquote};
+use super::line::Entry;
+use super::packages::Packages;
+use super::programs::{Invocation, is_dispatcher};
+use super::rewrite::{Choice, Chosen, Fate, Rewrite, Subject};
+use super::shell::{Script, is_plain, leave_work_behind, quote};
 use super::span::Span;
+use super::unwrap::unwrapped;
+use super::upkeep::{known_upkeep, sign_of_upkeep};
 use crate::schedule::Schedule;
 
 const SHELLS: [&[u8]; 7] = [b"sh", b"bash", b"dash", b"ash", b"ksh", b"mksh", b"zsh"];
-/// Programs that look after the host that they run on.
-#[rustfmt::skip]
-const HOST_LOCAL: &[&str] = &[
-    "acme.sh", "anacron", "apt-get", "certbot", "debian-sa1", "dehydrated", "e2scrub_all", "fstrim",
-    "logcheck", "logrotate", "ntpdate", "run-parts", "sa1", "sa2", "sessionclean", "unattended-upgrade",
-    "updatedb",
-];
-
-/// The lines to change. Those that are named are changed even where `all` would pass them over.
-#[derive(Default)]
-pub struct Choice {
-    pub all: bool,
-    pub numbers: HashSet<usize>,
-    pub texts: Vec<Vec<u8>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Chosen {
-    No,
-    AmongAll,
-    ByName,
-}
-
-impl Choice {
-    fn of(&self, line: &Line) -> Chosen {
-        if self.numbers.contains(&line.number) || self.texts.iter().any(|text| contains(line.text, text)) {
-            Chosen::ByName
-        } else if self.all {
-            Chosen::AmongAll
-        } else {
-            Chosen::No
-        }
-    }
-}
 
 /// What `wrap` needs to know beside the crontab.
 #[derive(Default)]
@@ -58,97 +32,135 @@ pub struct WrapContext {
     pub host_name: Vec<u8>,
     /// Where the format is in doubt, the names that would show a user field.
     pub accounts: HashSet<Vec<u8>>,
-}
-
-#[derive(Default)]
-pub struct Rewrite {
-    /// It has as many lines as the original.
-    pub text: Vec<u8>,
-    pub changed: usize,
-    /// Each with its line's number.
-    pub notes: Vec<(usize, String)>,
-    /// A line that was named has been left alone.
-    pub has_refused: bool,
-}
-
-/// The new command and what to mind about it, None if there is nothing to do, or why it is left alone.
-type LineChange = Result<Option<(Vec<u8>, Vec<&'static str>)>, String>;
-
-impl Rewrite {
-    fn of(
-        text: &[u8],
-        format: Format,
-        choice: &Choice,
-        mut change: impl FnMut(&Entry, Chosen) -> LineChange,
-    ) -> Self {
-        let mut rewrite = Self::default();
-        for line in lines(text, format) {
-            let chosen = choice.of(&line);
-            let mut rest = line.text;
-            match line.job.map(|job| job.and_then(|job| Ok((change(&job, chosen)?, job.command)))) {
-                Some(Ok((Some((command, warnings)), old))) => {
-                    let end = line.text.len() - usize::from(line.text.ends_with(b"\n"));
-                    rewrite.text.extend_from_slice(&line.text[..end - old.len()]);
-                    rewrite.text.extend(command);
-                    rest = &line.text[end..];
-                    rewrite.changed += 1;
-                    rewrite.notes.extend(warnings.into_iter().map(|warning| (line.number, warning.into())));
-                }
-                Some(Err(reason)) if chosen != Chosen::No => {
-                    rewrite.notes.push((line.number, format!("left alone: {reason}")));
-                    rewrite.has_refused |= chosen == Chosen::ByName;
-                }
-                _ => {}
-            }
-            rewrite.text.extend_from_slice(rest);
-        }
-        rewrite
-    }
+    /// The crontab itself belongs to a system package.
+    pub is_packaged: bool,
+    /// None where this host is not to be asked about programs.
+    pub packages: Option<Packages>,
 }
 
 pub fn wrap(text: &[u8], format: Format, choice: &Choice, context: &WrapContext) -> Rewrite {
-    let mut keys = KeyPool::default();
-    let jobs = contains(text, b"cronlock").then(|| lines(text, format)).into_iter().flatten();
-    let jobs = jobs.filter_map(|line| line.job?.ok());
-    for handover in jobs.filter_map(|job| Handover::new(job.command, job.cron).ok()) {
-        let calls = handover.script.commands().flat_map(Call::all_in);
-        calls.filter_map(|call| call.key).for_each(|key| keys.reserve(key));
+    let lines = remarked_lines(text, format);
+    let mut wrapper =
+        Wrapper { choice, context, keys: KeyPool::default(), neighbours: Neighbours::default() };
+    let mut faults = Vec::new();
+    for (line, remarks) in &lines {
+        match &remarks.directive {
+            Some(Ok(Directive::Key(key))) => wrapper.keys.reserve(key.as_bytes()),
+            Some(Err(fault)) => faults.push((line, fault)),
+            _ => {}
+        }
+        if let Some(Ok(job)) = &line.job
+            && let Ok(Handover { script, .. }) = Handover::new(job.command, job.cron)
+        {
+            let calls = script.commands().flat_map(Call::all_in);
+            calls.filter_map(|call| call.key).for_each(|key| wrapper.keys.reserve(key));
+            wrapper.neighbours.add(line.number, &key::stem(job, &context.owner, &script), &script);
+        }
     }
-    Rewrite::of(text, format, choice, |job, chosen| {
-        let handover = Handover::new(job.command, job.cron)?;
+    let mut rewrite = Rewrite::of(&lines, choice, |line, notes| wrapper.decide(line, notes));
+    rewrite.needs_attention |= !faults.is_empty();
+    rewrite.notes.extend(faults.into_iter().map(|(line, fault)| match line.job {
+        Some(_) => (line.number, format!("left alone: {fault}")),
+        None => (line.number, fault.clone()),
+    }));
+    rewrite.notes.sort_by_key(|(number, _)| *number);
+    rewrite
+}
+
+struct Wrapper<'a> {
+    choice: &'a Choice,
+    context: &'a WrapContext,
+    keys: KeyPool,
+    neighbours: Neighbours,
+}
+
+impl Wrapper<'_> {
+    fn decide(&mut self, line: &Subject, notes: &mut Vec<String>) -> Result<Fate, String> {
+        let (job, context) = (line.job, self.context);
+        let is_skipped = line.remarks.directive == Some(Ok(Directive::Skip));
+        let handover = match Handover::new(job.command, job.cron) {
+            Err(_) if is_skipped && line.chosen != Chosen::ByName => return Ok(Fate::Passed),
+            handover => handover?,
+        };
         let script = &handover.script;
+        let directed_key = match &line.remarks.directive {
+            Some(Ok(Directive::Key(key))) => Some(key),
+            _ => None,
+        };
         if script.commands().flat_map(Call::all_in).next().is_some()
             || contains(&script.text, b"cronlock run ")
         {
-            return match outside_the_lock(script) {
-                Some(_) => {
-                    Err("it has cronlock already, but not round all of it; see `cronlock crontab check`"
-                        .into())
-                }
-                None => Ok(None),
-            };
+            return already_wrapped(script, directed_key, notes);
         }
-        // Lines that are not chosen count too, so that a key does not depend on the choice.
-        let key = keys.next(key::stem(job, &context.owner, script));
-        if chosen == Chosen::No {
-            return Ok(None);
+
+        // Lines that are not chosen take a key from the pool too, so that a key does not depend on
+        // the choice. A comment that names the line's own generated key has taken it already.
+        let stem = key::stem(job, &context.owner, script);
+        let generated_key = match directed_key {
+            Some(key) if key.starts_with(&stem) => key.clone(),
+            _ => self.keys.next(stem.clone()),
+        };
+        if is_skipped && line.chosen == Chosen::ByName {
+            return Err("it is marked `# cronlock: skip`; remove that comment to wrap it".into());
+        }
+        if is_skipped || line.chosen == Chosen::No || matches!(line.remarks.directive, Some(Err(_))) {
+            return Ok(Fate::Passed);
         }
         let span = Span::of(script).ok_or("it has no command")?;
         refuse_unfit(job, &handover, &span, context)?;
-        if let Some(name) = host_local(script).filter(|_| chosen != Chosen::ByName) {
-            return Err(format!("{name} usually has to run on every host; to wrap it, name it with --line"));
+
+        let typed_key = self.choice.keys.get(&line.number).filter(|_| directed_key.is_none());
+        let key = directed_key.or(typed_key).unwrap_or(&generated_key);
+        let mark = if typed_key.is_some() { WRAPPED_MARK } else { b"" };
+        let command = wrapped(line, &handover, &span, &prefix(job, script, &span, key, context)?, mark)?;
+        if line.chosen != Chosen::ByName && directed_key.is_none() {
+            if let Some(name) = known_upkeep(script) {
+                return Ok(Fate::Upkeep(format!("{name} usually has to run on every host")));
+            }
+            if let Some(reason) = doubt(job, script, &span, context) {
+                return Ok(Fate::Doubtful { reason, key: generated_key });
+            }
         }
-        let command = wrapped(job, &handover, &span, &prefix(job, &span, &key, context)?)?;
-        Ok(Some((command, warnings(job, &span, context))))
-    })
+        if line.remarks.is_generated {
+            notes.push(
+                "a program writes this line and will undo the change; make it there too (see --diff)".into(),
+            );
+        }
+        notes.extend(cautions(job, &span, &context.host_name));
+        notes.extend(self.neighbours.cautions(line.number, &stem, script));
+        Ok(Fate::Changed(command))
+    }
 }
 
-pub fn unwrap(text: &[u8], format: Format, choice: &Choice) -> Rewrite {
-    Rewrite::of(text, format, choice, |job, chosen| {
-        if chosen == Chosen::No || !contains(job.command, b"cronlock") {
-            return Ok(None);
-        }
-        Ok(unwrapped(job, job.command, chosen)?.map(|command| (command, Vec::new())))
+fn already_wrapped(
+    script: &Script,
+    directed_key: Option<&String>,
+    notes: &mut Vec<String>,
+) -> Result<Fate, String> {
+    if outside_the_lock(script).is_some() {
+        return Err("it has cronlock already, but not round all of it; see `cronlock crontab check`".into());
+    }
+    let mut calls = script.commands().flat_map(Call::all_in);
+    if directed_key.is_some_and(|key| !calls.any(|call| call.key == Some(key.as_bytes()))) {
+        notes.push(
+            "it is wrapped already, with another key than its comment names; edit its --key by hand".into(),
+        );
+    }
+    Ok(Fate::Done)
+}
+
+/// Why wrapping it might cost runs that are wanted.
+fn doubt(job: &Entry, script: &Script, span: &Span, context: &WrapContext) -> Option<String> {
+    let search_path = job.variables.get("PATH").unwrap_or(CRON_PATH);
+    let sign = match context.is_packaged {
+        true => Some("its crontab belongs to a system package".into()),
+        false => sign_of_upkeep(script, search_path, context.packages.as_ref()),
+    };
+    if let Some(sign) = sign {
+        return Some(format!("{sign}, so it may have to run on every host"));
+    }
+    (span.sleeps() && job.times.is_every_minute()).then(|| {
+        "it would sleep under the lock, and could lose every second minute (a sleep that starts a line does not)".into()
     })
 }
 
@@ -159,8 +171,8 @@ fn refuse_unfit(
     context: &WrapContext,
 ) -> Result<(), &'static str> {
     let (script, shell) = (&handover.script, base_name(job.shell()));
-    let may_be_dash =
-        shell == b"dash" || (shell == b"sh" && matches!(job.cron, Cron::Debian | Cron::Supercronic));
+    let may_be_dash = shell == b"dash"
+        || (shell == b"sh" && matches!(job.cron, Cron::Debian | Cron::Supercronic | Cron::SystemdCron));
     let redirects_both =
         script.commands().flat_map(|command| &command.redirections).any(|(sign, _)| sign.starts_with('&'));
     let first_word = script.commands().next().and_then(|command| command.words.first());
@@ -178,6 +190,8 @@ fn refuse_unfit(
         "what it starts with & would outlive the lock; end the command with `wait`"
     } else if span.is_in_background && handover.is_cut && span.items.iter().any(|item| item.is(";")) {
         "its input would be lost to the final &; move the command to a script"
+    } else if job.cron == Cron::SystemdCron && handover.is_cut {
+        "versions of systemd-cron differ on what a % means; move the command to a script"
     } else if job.command.ends_with(b"\r") && !span.is_one_program() {
         "its carriage return would end up in quotes; save the file with LF line ends"
     } else {
@@ -185,13 +199,14 @@ fn refuse_unfit(
     })
 }
 
-fn host_local(script: &Script) -> Option<&str> {
-    let words = script.commands().flat_map(|command| command.argv().iter().take(4));
-    str::from_utf8(words.map(|word| base_name(&word.value)).find(|name| is_among(HOST_LOCAL, name))?).ok()
-}
-
 /// All that goes before the job, up to `-- `.
-fn prefix(job: &Entry, span: &Span, key: &str, context: &WrapContext) -> Result<Vec<u8>, &'static str> {
+fn prefix(
+    job: &Entry,
+    script: &Script,
+    span: &Span,
+    key: &str,
+    context: &WrapContext,
+) -> Result<Vec<u8>, &'static str> {
     let mut prefix = [&context.program[..], b" run --key ", key.as_bytes()].concat();
     if job.needs_schedule() || span.is_in_background {
         let expression = job.times.expression();
@@ -207,7 +222,10 @@ fn prefix(job: &Entry, span: &Span, key: &str, context: &WrapContext) -> Result<
         prefix.extend(format!(" --schedule '{expression}'").bytes());
         prefix.extend(job.zone().into_iter().flat_map(|zone| [b" --tz ", zone].concat()));
     }
-    if job.mails_failures_only {
+    if job.times.is_frequent() && is_dispatcher(&Invocation::all_in(&script.items)) {
+        prefix.extend(b" --overlap");
+    }
+    if job.mails_failures_only || job.cron.reports_exit_status() {
         prefix.extend(b" --skip-code 0");
     }
     prefix.extend(b" -- ");
@@ -215,14 +233,21 @@ fn prefix(job: &Entry, span: &Span, key: &str, context: &WrapContext) -> Result<
 }
 
 /// The shortest form that gives back the original when it is unwrapped.
-fn wrapped(job: &Entry, handover: &Handover, span: &Span, prefix: &[u8]) -> Result<Vec<u8>, String> {
-    let place = handover.source(span.place.clone());
-    let (before, body, after) =
-        (&job.command[..place.start], &job.command[place.clone()], &job.command[place.end..]);
+fn wrapped(
+    line: &Subject,
+    handover: &Handover,
+    span: &Span,
+    prefix: &[u8],
+    mark: &[u8],
+) -> Result<Vec<u8>, String> {
+    let (job, place, end) = (line.job, handover.source(span.place.clone()), handover.end());
+    let (before, body) = (&job.command[..place.start], &job.command[place.clone()]);
+    let after = &[&job.command[place.end..end], mark, &job.command[end..]].concat()[..];
     let bare = span.is_one_program().then(|| [before, prefix, body, after].concat());
     let quoted = || [before, prefix, job.shell(), b" -c ", &quote(body), after].concat();
     let can_be_undone = |command: &Vec<u8>| {
-        unwrapped(job, command, Chosen::AmongAll).is_ok_and(|old| old.as_deref() == Some(job.command))
+        unwrapped(&Subject { chosen: Chosen::AmongAll, ..*line }, command)
+            .is_ok_and(|old| old.as_deref() == Some(job.command))
     };
     let command = bare.filter(can_be_undone).or_else(|| Some(quoted()).filter(can_be_undone));
     let most = job.cron.longest_command();
@@ -233,70 +258,4 @@ fn wrapped(job: &Entry, handover: &Handover, span: &Span, prefix: &[u8]) -> Resu
         }
         None => Err("its quoting is too unusual to change safely; move the command to a script".into()),
     }
-}
-
-/// `command` stands in the place of the job's own.
-fn unwrapped(job: &Entry, command: &[u8], chosen: Chosen) -> Result<Option<Vec<u8>>, &'static str> {
-    let handover = Handover::new(command, job.cron)?;
-    let mut calls = handover.script.commands().filter_map(|command| Call::all_in(command).next());
-    let Some(call) = calls.next() else { return Ok(None) };
-    if calls.next().is_some() {
-        return Err("it calls cronlock more than once; edit it by hand");
-    }
-    if chosen != Chosen::ByName && !call.key.is_some_and(key::is_generated) {
-        return Err("`wrap` did not write its key; to unwrap it, name it with --line");
-    }
-    let source = |word: &Word| handover.source(word.span.clone());
-    let before = &command[..source(call.program).start];
-    if let [shell, flag, text] = call.argv
-        && shell.value == job.shell()
-        && flag.value == b"-c"
-        && let Some(body) = unquote(&command[source(text)])
-    {
-        // Without its quotes the text could bind otherwise to what stands round it.
-        let bare = [before, &body, &command[source(text).end..]].concat();
-        let place = |new: Handover| Some(new.source(Span::of(&new.script)?.place));
-        if Handover::new(&bare, job.cron).ok().and_then(place)
-            == Some(before.len()..before.len() + body.len())
-        {
-            return Ok(Some(bare));
-        }
-    }
-    let (shell, first) = match (call.argv.first(), call.text) {
-        (Some(first), _) => (&b""[..], first),
-        (None, Some(text)) if call.arguments.last().is_some_and(|last| last.span == text.span) => {
-            (&b"/bin/sh -c "[..], text)
-        }
-        _ => return Err("its job is not at its end, after -- or -c; edit it by hand"),
-    };
-    Ok(Some([before, shell, &command[source(first).start..]].concat()))
-}
-
-fn warnings(job: &Entry, span: &Span, context: &WrapContext) -> Vec<&'static str> {
-    let sleeps = span.commands().any(|command| match command.program() {
-        b"sleep" => command.words.iter().any(|word| word.has_substitution),
-        b"perl" | b"python" | b"python3" => command.words.iter().any(|word| contains(&word.value, b"sleep")),
-        _ => false,
-    });
-    let mut words = job.command.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'-');
-    let warnings = [
-        (
-            job.is_generated,
-            "a program writes this line and will undo the change; make it there too (see --diff)",
-        ),
-        (
-            span.commands().next().is_some_and(|first| first.is_test()),
-            "its test is under the lock, so a host that fails it can win the firing and do nothing",
-        ),
-        (sleeps, "the lock is held while it sleeps; --jitter delays a job without that"),
-        (
-            job.command.ends_with(b"\r"),
-            "the job gets a carriage return, as before; save the file with LF line ends",
-        ),
-        (
-            !context.host_name.is_empty() && words.any(|word| word == context.host_name),
-            "it has this host's name; if the line differs on other hosts, give them this key by hand",
-        ),
-    ];
-    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
 }

@@ -32,6 +32,7 @@ const MOST_WORDS: usize = 100;
 /// What a call comes to, if `run` accepts it.
 pub struct ResolvedCall {
     pub options: Options,
+    pub is_key_derived: bool,
     pub is_unchosen: bool,
     /// A variable of this shell that the line will not have, and would lock elsewhere with.
     pub unseen: Option<&'static str>,
@@ -122,7 +123,17 @@ impl DryRun {
         let options = settings.options;
         let unreadable =
             paths.into_iter().find(|path| context.account.is_some_and(|user| !user.may_read(path)));
-        Ok((key, ResolvedCall { options, is_unchosen, unseen, unreadable, configs }))
+        Ok((
+            key,
+            ResolvedCall {
+                options,
+                is_key_derived: args.key.is_none(),
+                is_unchosen,
+                unseen,
+                unreadable,
+                configs,
+            },
+        ))
     }
 
     fn config(&mut self, path: &PathBuf) -> Result<Rc<Config>> {

@@ -6,20 +6,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::crontab::Cron;
-use crate::crontab::source::{Crontab, Origin};
+use crate::crontab::source::{Crontab, CrontabPlace};
 
 /// For a line that it cannot read.
 pub fn what_cron_drops(crontab: &Crontab) -> &'static str {
     match crontab.format.cron {
         Cron::Debian | Cron::Supercronic => "drops the whole file",
-        Cron::Cronie | Cron::Busybox => "drops this line",
+        Cron::Cronie | Cron::Busybox | Cron::SystemdCron => "drops this line",
     }
 }
 
 /// A last line without its newline, by its number.
 pub fn unfinished_line(crontab: &Crontab) -> Option<(usize, String)> {
     let last = crontab.text.rsplit(|byte| *byte == b'\n').next()?.trim_ascii();
-    (crontab.format.cron.is_vixie() && !last.is_empty() && !last.starts_with(b"#")).then(|| {
+    (matches!(crontab.format.cron, Cron::Debian | Cron::Cronie)
+        && !last.is_empty()
+        && !last.starts_with(b"#"))
+    .then(|| {
         let number = crontab.text.split(|byte| *byte == b'\n').count();
         let fix = "add one, minding that this wakes jobs that have not been running";
         (number, format!("cron {}: there is no newline at its end; {fix}", what_cron_drops(crontab)))
@@ -28,7 +31,7 @@ pub fn unfinished_line(crontab: &Crontab) -> Option<(usize, String)> {
 
 /// Faults in the name, owner and mode of a system crontab that is in place.
 pub fn faults(crontab: &Crontab) -> Vec<String> {
-    let Origin::File(path) = &crontab.origin else { return Vec::new() };
+    let CrontabPlace::File(path) = &crontab.place else { return Vec::new() };
     let name = path.file_name().unwrap_or_default().as_bytes();
     let is_ignored = match crontab.format.cron {
         Cron::Debian => !name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte)),

@@ -6,14 +6,17 @@ use std::rc::Rc;
 use super::account::Account;
 use super::dry_run::{CallContext, DryRun, ResolvedCall};
 use super::file::{self, unfinished_line};
-use super::schedule::Schedules;
+use super::keys::{Claimant, Claimants, KeyedCall, varying_part};
+use super::schedule::{Schedules, launch_note};
+use crate::config::options::Options;
 use crate::crontab::call::{Call, outside_the_lock};
+use crate::crontab::comments::remarked_lines;
 use crate::crontab::host::{self, CRON_PATH};
-use crate::crontab::shell::{Command, Script, Word};
+use crate::crontab::programs::{Invocation, is_dispatcher};
+use crate::crontab::shell::{Command, Script, Word, leave_work_behind};
 use crate::crontab::source::Crontab;
 use crate::crontab::{Cron, Entry, Handover, Variables, assignment, contains, lines};
 use crate::exit::Exit;
-use crate::lock::Key;
 
 const MOST_DEBIAN_LINES: usize = 10_000;
 
@@ -30,8 +33,11 @@ pub fn lint(crontab: &Crontab, subcommands: &[&str]) -> LintReport {
     let mut check = Linter::new(crontab, subcommands, &inherited);
     check.findings.extend(file::faults(crontab).into_iter().map(|fault| (1, fault)));
     let mut has_carriage_return = false;
-    for line in lines(&crontab.text, crontab.format) {
+    for (line, remarks) in remarked_lines(&crontab.text, crontab.format) {
         check.number = line.number;
+        if let Some(Err(fault)) = remarks.directive {
+            check.find(fault);
+        }
         if line.number == MOST_DEBIAN_LINES + 1 && crontab.format.cron == Cron::Debian {
             check.find(format!("cron drops the whole file: it has over {MOST_DEBIAN_LINES} lines; split it"));
         }
@@ -50,10 +56,27 @@ pub fn lint(crontab: &Crontab, subcommands: &[&str]) -> LintReport {
     LintReport { findings: check.findings, notes: check.notes }
 }
 
+/// What would keep the lines with these numbers from running as they should. Faults of other lines
+/// and of the file were there before the change, and are no reason to refuse it.
+pub fn lint_change(crontab: &Crontab, subcommands: &[&str], numbers: &[usize]) -> LintReport {
+    let inherited = host::inherited_variables(crontab.format.cron);
+    let mut check = Linter::new(crontab, subcommands, &inherited);
+    check.only = Some(numbers.iter().copied().collect());
+    for line in lines(&crontab.text, crontab.format) {
+        check.number = line.number;
+        if let Some(Ok(job)) = &line.job {
+            check.job(job);
+        }
+    }
+    LintReport { findings: check.findings, notes: check.notes }
+}
+
 struct Linter<'a> {
     crontab: &'a Crontab,
     subcommands: &'a [&'a str],
     inherited: Variables<'a>,
+    /// The lines to report on, if not all.
+    only: Option<HashSet<usize>>,
     /// The line at hand.
     number: usize,
     findings: Vec<(usize, String)>,
@@ -65,8 +88,7 @@ struct Linter<'a> {
     accounts: HashMap<Vec<u8>, Option<Rc<Account>>>,
     /// Each with the PATH that it was looked for in.
     programs: HashSet<Vec<u8>>,
-    /// For each key where firings are claimed, the first line that uses it, and that line's job.
-    claimants: HashMap<String, (usize, Vec<u8>)>,
+    claimants: Claimants,
 }
 
 impl<'a> Linter<'a> {
@@ -78,6 +100,7 @@ impl<'a> Linter<'a> {
             crontab,
             subcommands,
             inherited,
+            only: None,
             number: 0,
             findings: Vec::new(),
             notes: Vec::new(),
@@ -86,17 +109,29 @@ impl<'a> Linter<'a> {
             schedules: Schedules::default(),
             accounts: HashMap::new(),
             programs: HashSet::new(),
-            claimants: HashMap::new(),
+            claimants: Claimants::default(),
         }
     }
 
+    fn is_wanted(&self, number: usize) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&number))
+    }
+
     fn find(&mut self, text: String) {
-        self.findings.push((self.number, text));
+        if self.is_wanted(self.number) {
+            self.findings.push((self.number, text));
+        }
+    }
+
+    fn note(&mut self, text: String) {
+        if self.is_wanted(self.number) {
+            self.notes.push((self.number, text));
+        }
     }
 
     /// For what has one cause and one fix, however many lines it touches.
     fn say_once(&mut self, is_finding: bool, text: String) {
-        if self.said.insert(text.clone()) {
+        if self.is_wanted(self.number) && self.said.insert(text.clone()) {
             if is_finding { &mut self.findings } else { &mut self.notes }.push((self.number, text));
         }
     }
@@ -105,6 +140,12 @@ impl<'a> Linter<'a> {
         let (drops, most) = (file::what_cron_drops(self.crontab), job.cron.longest_command());
         if job.command.len() > most {
             self.find(format!("cron {drops}: the command is over {most} bytes; move it to a script"));
+        }
+        if let Some(ignored) = job.times.ignored() {
+            self.note(format!(
+                "this cron ignores the `{ignored:.20}`, and fires at `{}`",
+                job.times.expression()
+            ));
         }
         let user = job.user.unwrap_or(self.crontab.owner.as_bytes());
         let account =
@@ -124,7 +165,7 @@ impl<'a> Linter<'a> {
         }
         if calls.is_empty() {
             if contains(&script.text, b"cronlock run ") {
-                self.notes.push((self.number, "not checked: its call of cronlock is inside quotes".into()));
+                self.note("not checked: its call of cronlock is inside quotes".into());
             }
             return;
         }
@@ -141,13 +182,14 @@ impl<'a> Linter<'a> {
             assignments
                 .filter_map(Word::assignment)
                 .for_each(|(name, value)| context.variables.set(name, value));
-            self.call(job, call, &context, is_known);
+            self.call(job, &script, call, &context, is_known);
         }
     }
 
     /// `is_known` says that the context has all the variables that the call will have.
-    fn call(&mut self, job: &Entry, call: &Call, context: &CallContext, is_known: bool) {
-        if call.frees_lock_early() {
+    fn call(&mut self, job: &Entry, script: &Script, call: &Call, context: &CallContext, is_known: bool) {
+        let inner = call.script();
+        if inner.as_ref().is_some_and(|inner| leave_work_behind(&inner.items)) {
             self.find("what it starts with & outlives the lock; move the & outside the quotes".into());
         }
         let (program, path) = (&call.program.value[..], context.variables.get("PATH").unwrap_or(CRON_PATH));
@@ -160,16 +202,29 @@ impl<'a> Linter<'a> {
         match self.dry_run.of(call, context) {
             Ok((key, resolved)) => {
                 self.settings(context, &resolved, is_known);
-                let finding = self.schedules.fault(job, &resolved.options);
-                self.findings.extend(finding.map(|text| (self.number, text)));
-                self.key(call, context, &key, &resolved);
+                let (options, is_key_derived) = (&resolved.options, resolved.is_key_derived);
+                match self.schedules.fault(job, options) {
+                    Some(fault) => self.find(fault),
+                    None => launch_note(job, options).into_iter().for_each(|note| self.note(note)),
+                }
+                self.lost_firings(job, script, call, inner.as_ref(), options);
+                let number = self.number;
+                self.key(&KeyedCall {
+                    number,
+                    job,
+                    script,
+                    call,
+                    context,
+                    key: &key,
+                    options,
+                    is_key_derived,
+                });
             }
             Err(error)
                 if call.flags.iter().any(|word| is_expanded(word))
                     || (!is_known && error.exit == Exit::Config) =>
             {
-                self.notes
-                    .push((self.number, "not checked: its settings are known only when it runs".into()));
+                self.note("not checked: its settings are known only when it runs".into());
             }
             Err(error) => self.find(format!("`run` would exit {}: {}", error.exit as u8, error.message)),
         }
@@ -181,41 +236,77 @@ impl<'a> Linter<'a> {
             let fix = "give the file a group of that user's, and mode 640";
             self.say_once(true, format!("`run` would exit 78: {user} may not read {path}; {fix}"));
         }
-        match resolved.unseen {
-            _ if !is_known => {}
-            Some(name) => {
-                let fix = "put the setting in a config file with `cronlock init URL`";
-                self.say_once(true, format!("{name} is set in this shell, but cron will not see it; {fix}"));
+        if !is_known {
+            return;
+        }
+        let remedy = "name one with `cronlock init URL`, or for this host alone with `cronlock init local`";
+        match (resolved.unseen, resolved.is_unchosen) {
+            (Some(name), true) => {
+                let cause =
+                    format!("{name} is set in this shell, but cron will not see it, and no backend is named");
+                self.say_once(true, format!("`run` would exit 78: {cause}; {remedy}"));
             }
-            None if resolved.is_unchosen => {
+            (None, true) => {
+                self.say_once(true, format!("`run` would exit 78: no backend is named; {remedy}"))
+            }
+            (Some(name), false) => {
+                let fix = "put the setting in a config file with `cronlock init URL`";
+                // The line runs and is locked, so this is no reason to refuse a change.
+                let is_finding = self.only.is_none();
                 self.say_once(
-                    false,
-                    "no backend is named, so it locks this host only; see `cronlock init`".into(),
+                    is_finding,
+                    format!("{name} is set in this shell, but cron will not see it; {fix}"),
                 );
             }
-            None => {}
+            (None, false) => {}
         }
     }
 
-    fn key(&mut self, call: &Call, context: &CallContext, key: &Key, resolved: &ResolvedCall) {
-        let options = &resolved.options;
-        let takes_turns =
-            options.claim.lock_only || options.sharing.shared || options.sharing.slots.is_some();
-        if takes_turns || key.as_str().contains(['$', '`']) {
+    /// What `wrap` avoids, in a line that was written otherwise. `inner` is the call's shell text.
+    fn lost_firings(
+        &mut self,
+        job: &Entry,
+        script: &Script,
+        call: &Call,
+        inner: Option<&Script>,
+        options: &Options,
+    ) {
+        if self.only.is_some() {
             return;
         }
-        let id = options.claim.id.as_deref().unwrap_or_default();
-        let claim =
-            [key.as_str(), id, &options.backend.namespace, &options.backend.backend.join(" ")].join("\0");
-        let words = call.text.into_iter().chain(call.argv).map(|word| &word.value[..]);
-        let work = [context.user].into_iter().chain(words).collect::<Vec<_>>().join(&0);
-        let (first, first_work) = self.claimants.entry(claim).or_insert_with(|| (self.number, work.clone()));
-        if *first_work != work {
-            let text = format!(
-                "the key `{key}` is also that of another job on line {first}, so one can be skipped for the other; \
-                 give each its own, and to make them take turns nest `cronlock run --key SHARED --lock-only --wait`"
+        if job.cron.reports_exit_status() && options.reporting.skip_code != 0 {
+            self.say_once(false, "this cron reports each skip as a failure; add --skip-code 0".into());
+        }
+        let sharing = &options.sharing;
+        if sharing.overlap || sharing.shared || sharing.slots.is_some() || !job.times.is_frequent() {
+            return;
+        }
+        if inner.is_some_and(|inner| inner.commands().next().is_some_and(Command::is_sleep)) {
+            self.note(
+                "it sleeps under the lock, which can cost its next firing; move the sleep before cronlock"
+                    .into(),
             );
-            self.find(text);
+        }
+        let items = inner.map_or(&script.items, |inner| &inner.items);
+        let is_under_flock = call.argv.iter().any(|word| word.value.ends_with(b"flock"));
+        if !is_under_flock && is_dispatcher(&Invocation::all_in(items)) {
+            self.note("a slow run of this dispatcher costs the next firing's tasks; add --overlap".into());
+        }
+    }
+
+    fn key(&mut self, keyed: &KeyedCall) {
+        if keyed.is_key_derived
+            && let Some(part) = varying_part(keyed.call)
+        {
+            self.find(format!(
+                "its key is derived from words with {part}, so hosts can get different keys and all run it; add --key NAME"
+            ));
+        }
+        let clash = Claimant::of(keyed).and_then(|claimant| self.claimants.add(claimant));
+        if let Some((first, text)) = clash
+            && (self.is_wanted(first) || self.is_wanted(self.number))
+        {
+            self.findings.push((self.number, text));
         }
     }
 }

@@ -3,8 +3,9 @@
 mod account;
 mod dry_run;
 mod file;
+mod keys;
 mod linter;
 mod schedule;
 
 pub use self::file::unfinished_line;
-pub use self::linter::{LintReport, lint};
+pub use self::linter::{LintReport, lint, lint_change};

@@ -25,14 +25,11 @@ pub struct Schedules(HashMap<String, Option<Timestamp>>);
 
 impl Schedules {
     pub fn fault(&mut self, job: &Entry, options: &Options) -> Option<String> {
-        let (claim, sharing) = (&options.claim, &options.sharing);
+        let claim = &options.claim;
         let Some(schedule) = &claim.schedule else {
-            let claims_minute =
-                claim.id.is_none() && !claim.lock_only && !sharing.shared && sharing.slots.is_none();
-            return (claims_minute && job.needs_schedule()).then(|| {
-                let cause =
-                    "the minute of its launch does not name its firing, so it can run on several hosts";
-                format!("{cause}; add --schedule '{}'", job.times.expression())
+            let is_clear = job.times.tells_firings_apart(job.random_delay());
+            return (claims_by_launch(options) && job.needs_schedule() && !is_clear).then(|| {
+                "its random delay can reach its next firing, so it can run on several hosts; shorten the delay".into()
             });
         };
         let (times, line_zone) = (job.times.expression(), job.zone().map(String::from_utf8_lossy));
@@ -57,6 +54,25 @@ impl Schedules {
             "--schedule '{schedule}' fires at {missed}, and its line does not; write --schedule '{times}'{zone}"
         ))
     }
+}
+
+/// Where the line cannot be read, a call claims the minute of its launch.
+pub fn launch_note(job: &Entry, options: &Options) -> Option<String> {
+    (claims_by_launch(options) && job.needs_schedule() && !job.times.is_reboot()).then(|| {
+        format!(
+            "the minute of its launch does not name its firing; for hosts that run 0.1.1 or may not read this \
+             crontab, add --schedule '{}'",
+            job.times.expression()
+        )
+    })
+}
+
+fn claims_by_launch(Options { claim, sharing, .. }: &Options) -> bool {
+    claim.schedule.is_none()
+        && claim.id.is_none()
+        && !claim.lock_only
+        && !sharing.shared
+        && sharing.slots.is_none()
 }
 
 fn first_miss(

@@ -2,23 +2,27 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-use clap::{ArgGroup, ArgMatches, Args};
+use clap::{ArgMatches, Args};
 
+use super::messages::{counted, located, summary, tell};
+use super::questions;
 use super::source::SourceArgs;
 use crate::cli::command::{Subcommand, parse};
 use crate::cli::output::print;
 use crate::config::file::home;
+use crate::crontab::packages::Packages;
+use crate::crontab::rewrite::{Choice, Rewrite};
 use crate::crontab::shell::{is_plain, quote};
 use crate::crontab::source::Crontab;
-use crate::crontab::wrap::{Choice, Rewrite, WrapContext};
-use crate::crontab::{base_name, contains, diff, host, lines, wrap};
+use crate::crontab::unwrap::unwrap;
+use crate::crontab::wrap::{WrapContext, wrap};
+use crate::crontab::{base_name, contains, diff, host, lines};
 use crate::exit::{Exit, OrExit, Result, Status};
 use crate::lint::{self, LintReport};
-use crate::store::url::without_logins;
 use crate::text::printable;
 
 /// `check` needs the list that this is in, so the owner of the list hands it to [`main`].
@@ -45,7 +49,9 @@ struct CrontabArgs {
 #[derive(clap::Subcommand, Debug)]
 enum CrontabAction {
     /// Rewrite lines so that the whole command runs under the lock
-    #[command(group = ArgGroup::new("choice").args(["all", "line", "texts"]).required(true).multiple(true))]
+    ///
+    /// On a terminal, with none of --all, --line and --match, it asks about each line. Above a line,
+    /// `# cronlock: key=NAME` gives its key, and `# cronlock: skip` leaves it alone.
     Wrap {
         #[command(flatten)]
         edit: EditArgs,
@@ -90,72 +96,128 @@ pub fn main(matches: &ArgMatches, subcommands: &[Subcommand]) -> Result<Status> 
     let subcommands: Vec<_> = subcommands.iter().map(|subcommand| subcommand.name).collect();
     match parse::<CrontabArgs>(matches)?.action {
         CrontabAction::Check(source) => check(&source.read()?, &subcommands),
-        CrontabAction::Unwrap(edit) => {
-            let (crontab, choice) = edit.read()?;
-            edit.finish(&crontab, wrap::unwrap(&crontab.text, crontab.format, &choice), "unwrapped")
-        }
-        CrontabAction::Wrap { edit, cronlock } => {
-            let program = program(cronlock)?;
-            let (crontab, choice) = edit.read()?;
-            let context = WrapContext {
-                program,
-                owner: crontab.owner.clone().into(),
-                host_name: nix::unistd::gethostname().unwrap_or_default().into_vec(),
-                accounts: if crontab.is_format_assumed { host::accounts() } else { Default::default() },
-            };
-            let mut rewrite = wrap::wrap(&crontab.text, crontab.format, &choice, &context);
-            rewrite.notes.extend(lint::unfinished_line(&crontab));
-            let is_rolling_out = edit.write && rewrite.changed > 0;
-            let status = edit.finish(&crontab, rewrite, "wrapped")?;
-            if is_rolling_out {
-                tell(["hosts that still have the old lines go on running these jobs; wrap them too".into()]);
-            }
-            Ok(status)
-        }
+        CrontabAction::Unwrap(edit) => unwrap_lines(&edit),
+        CrontabAction::Wrap { edit, cronlock } => wrap_lines(edit, program(cronlock)?, &subcommands),
     }
 }
 
 fn check(crontab: &Crontab, subcommands: &[&str]) -> Result<Status> {
     let LintReport { findings, notes } = lint::lint(crontab, subcommands);
-    let located =
-        |(number, text): &(usize, String)| format!("{}:{number}: {}", crontab.name, without_logins(text));
-    tell(notes.iter().map(located));
-    print(findings.iter().map(|finding| printable(&located(finding)) + "\n").collect::<String>())?;
+    tell(located(crontab, &notes));
+    print(located(crontab, &findings).iter().map(|finding| printable(finding) + "\n").collect::<String>())?;
     Ok(if findings.is_empty() { Exit::Success } else { Exit::No }.into())
 }
 
+fn unwrap_lines(edit: &EditArgs) -> Result<Status> {
+    let (crontab, choice) = edit.read()?;
+    let rewrite = unwrap(&crontab.text, crontab.format, &choice);
+    tell(located(&crontab, &rewrite.notes));
+    edit.show(&crontab, &rewrite)?;
+    match rewrite.changed().len() {
+        _ if !edit.write => {}
+        0 => tell([format!("{}: nothing to change", crontab.name)]),
+        lines => {
+            tell([format!("{}: unwrapped {}; {}", crontab.name, counted(lines), write(&crontab, &rewrite)?)])
+        }
+    }
+    Ok(status(&rewrite))
+}
+
+fn wrap_lines(mut edit: EditArgs, program: Vec<u8>, subcommands: &[&str]) -> Result<Status> {
+    let asks = !edit.has_choice();
+    if asks && (!questions::can_ask() || edit.source.is_standard_input()) {
+        return Err(
+            Exit::Usage.because("there is no terminal to ask on; choose lines with --all, --line or --match")
+        );
+    }
+    let (crontab, mut choice) = edit.read()?;
+    let packages = Packages::default();
+    let context = WrapContext {
+        program,
+        owner: crontab.owner.clone().into(),
+        host_name: nix::unistd::gethostname().unwrap_or_default().into_vec(),
+        accounts: if crontab.is_format_assumed { host::accounts() } else { Default::default() },
+        is_packaged: crontab.is_packaged(&packages),
+        packages: Some(packages),
+    };
+    let judge = |rewrite: &Rewrite| {
+        lint::lint_change(
+            &Crontab { text: rewrite.text.clone(), ..crontab.clone() },
+            subcommands,
+            &rewrite.changed(),
+        )
+    };
+    if asks {
+        // What would stop the write is said first, so that nobody answers in vain.
+        let trial = wrap(&crontab.text, crontab.format, &choice, &context);
+        tell(located(&crontab, &judge(&trial).findings));
+        choice = questions::choose(&crontab, &trial)?;
+    }
+    let rewrite = wrap(&crontab.text, crontab.format, &choice, &context);
+    let (has_change, LintReport { findings, notes }) = (!rewrite.changed().is_empty(), judge(&rewrite));
+
+    // Were the new text only shown on the terminal, the answers would be lost.
+    let offers_write = asks && !edit.diff && !edit.write && io::stdout().is_terminal();
+    edit.diff |= offers_write;
+    edit.show(&crontab, &rewrite)?;
+    tell(located(&crontab, &rewrite.notes));
+    tell(located(&crontab, lint::unfinished_line(&crontab).as_slice()));
+    tell(located(&crontab, &findings));
+    if offers_write && has_change && findings.is_empty() {
+        edit.write = questions::confirm("Write this change?", false)?;
+    }
+    if edit.write && !findings.is_empty() {
+        let name = &crontab.name;
+        return Err(
+            Exit::Config.because(format!("{name}: nothing was written, as the wrapped lines would not work"))
+        );
+    }
+    if edit.write && has_change {
+        tell(located(&crontab, &notes));
+        tell([format!("{}: {}", crontab.name, write(&crontab, &rewrite)?)]);
+        tell(["hosts that still have the old lines go on running these jobs; wrap them too".into()]);
+    }
+    tell([summary(&crontab, &rewrite, if edit.diff && !edit.write { "would wrap" } else { "wrapped" })]);
+    Ok(status(&rewrite))
+}
+
+/// Says where the backup is.
+fn write(crontab: &Crontab, rewrite: &Rewrite) -> Result<String> {
+    let backup = crontab.replace(&rewrite.text, home().as_deref())?;
+    Ok(format!("the old text is in {}", backup.display()))
+}
+
+fn status(rewrite: &Rewrite) -> Status {
+    if rewrite.needs_attention { Exit::No } else { Exit::Success }.into()
+}
+
 impl EditArgs {
+    fn has_choice(&self) -> bool {
+        self.all || !self.line.is_empty() || !self.texts.is_empty()
+    }
+
     fn read(&self) -> Result<(Crontab, Choice)> {
         if self.write && self.source.is_standard_input() {
             return Err(Exit::Usage.because("--write cannot change standard input; name the file"));
         }
         let crontab = self.source.read()?;
         let choice = Choice {
-            all: self.all || (self.line.is_empty() && self.texts.is_empty()),
+            all: self.all || !self.has_choice(),
             numbers: self.line.iter().copied().collect(),
             texts: self.texts.iter().map(|text| text.as_bytes().into()).collect(),
+            keys: HashMap::new(),
         };
         refuse_idle_choice(&crontab, &choice).or_exit(Exit::Usage)?;
         Ok((crontab, choice))
     }
 
-    fn finish(&self, crontab: &Crontab, rewrite: Rewrite, verb: &str) -> Result<Status> {
-        let Crontab { name, text, .. } = crontab;
-        tell(rewrite.notes.iter().map(|(number, note)| format!("{name}:{number}: {note}")));
+    fn show(&self, crontab: &Crontab, rewrite: &Rewrite) -> Result<()> {
         if self.diff {
-            print(diff::unified(&printable(name), text, &rewrite.text))?;
+            print(diff::unified(&printable(&crontab.name), &crontab.text, &rewrite.text))?;
         } else if !self.write {
             print(&rewrite.text)?;
         }
-        if self.write && rewrite.changed > 0 {
-            let backup = crontab.replace(&rewrite.text, home().as_deref())?;
-            let count =
-                if rewrite.changed == 1 { "1 line".into() } else { format!("{} lines", rewrite.changed) };
-            tell([format!("{name}: {verb} {count}; the old text is in {}", backup.display())]);
-        } else if self.write {
-            tell([format!("{name}: nothing to change")]);
-        }
-        Ok(if rewrite.has_refused { Exit::No } else { Exit::Success }.into())
+        Ok(())
     }
 }
 
@@ -192,11 +254,4 @@ fn program(named: Option<PathBuf>) -> Result<Vec<u8>> {
         );
     }
     Ok(if is_plain(&path) { path } else { quote(&path) })
-}
-
-/// Writes to standard error at once. The log would drop what a slow reader has not taken.
-fn tell(messages: impl IntoIterator<Item = String>) {
-    let text: String =
-        messages.into_iter().map(|message| format!("cronlock: {}\n", printable(&message))).collect();
-    let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -21,7 +21,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "NAME", conflicts_with = "system", help_heading = "Format")]
     user: Option<String>,
 
-    /// The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]
+    /// The cron that reads it [default: the usual one for this host]
     #[arg(long, value_name = "KIND", help_heading = "Format")]
     cron: Option<Cron>,
 }

@@ -1,6 +1,6 @@
 //! `cronlock crontab check`.
 
-use super::crontab;
+use super::{CONFIG, crontab};
 use crate::support::cli::Site;
 
 /// `L` stands for `cronlock run`.
@@ -40,12 +40,28 @@ fn each_fault_is_found_on_its_line() {
             "CRONLOCK_BACKEND=\"\"\n@daily L -- ship",
             "tab:2: `run` would exit 78: CRONLOCK_BACKEND is set but empty",
         ),
-        ("@daily CRONLOCK_HOST=h L -- ship", "older script"),
         ("@daily L --config none.toml -- ship", "none.toml"),
         ("0 3 * * * L --schedule '0 2 * * *' -- ship", "write --schedule '0 3 * * *'"),
         ("0 3 * * 1-5 L --schedule '0 3 * * *' -- ship", "its line does not"),
         ("0 3 * * * L --schedule '0 3 * * *' --tz Asia/Kathmandu -- ship", "no --tz"),
-        ("RANDOM_DELAY=5\n0 3 * * * L -- ship", "add --schedule '0 3 * * *'"),
+        ("RANDOM_DELAY=30\n0,10 3 * * * L -- ship", "shorten the delay"),
+        (
+            "@daily cd /one && L -- ./task\n@hourly cd /two && L -- ./task",
+            "take turns; give each its own --key",
+        ),
+        ("@daily SITE=a L -- task\n@daily SITE=b L -- task", "share a derived key"),
+        ("@daily cd /one && L -k a -- ./task\n@daily cd /two && L -k a -- ./task", "another job on line 1"),
+        ("*/5 * * * * L -k a -- poll\n0 9 * * mon L -k a -- poll", "fire in the same minute"),
+        ("0 9 13 * 5 L -k a -- poll\n0 9 * * 1 L -k a -- poll", "fire in the same minute"),
+        ("@weekly L -k a -- poll\n0 0 * * 7 L -k a -- poll", "fire in the same minute"),
+        ("@daily L -k a --slots 2 --id x -- one\n@daily L -k a --slots 2 --id x -- two", "another job"),
+        ("@daily L -- ship $(hostname)", "add --key NAME"),
+        (r"@daily L -- ship --at `date +\%T`", "add --key NAME"),
+        ("@daily L -c \"ship $NODE\"", "add --key NAME"),
+        ("@daily L -- ship /w/*.csv", "a pattern for file names"),
+        ("# cronlock: kye=a\n@daily ship", "tab:2: its comment is not understood"),
+        ("# cronlock: skip\n\n@daily ship", "tab:1: this `# cronlock:` comment is above no job"),
+        ("0 3 * * 5L ship", "drops the whole file: its weekday"),
         ("0 3 * * sunday ship", "drops the whole file: its weekday"),
         (&"#\n".repeat(10_000), "over 10000 lines"),
         ("MAILTO=", "drops the whole file"),
@@ -81,6 +97,14 @@ fn what_is_meant_is_no_finding() {
         "@daily L -k a -- cronlock run -k m --lock-only --wait -- one\n@daily L -k b -- cronlock run -k m --lock-only -- two",
         "@daily L --failover --max-late 5m -- ship",
         "@daily L --ttl $TTL -- ship",
+        "0 9 * * 1-5 L -k a -- poll\n0 9 * * 6,0 L -k a -- poll\n30 9 * * * L -k a -- poll",
+        "0 2 * * * L -k a --schedule '0 2 * * *' -- ship\n*/5 * * * * L -k a --schedule '0 2 * * *' -- ship",
+        "* * * * * L -k a -- poll; sleep 30; L -k a -- poll",
+        "@reboot L -k a -- one\n@daily L -k a -- two",
+        "@daily L -ka -- ship $(hostname) *.csv",
+        "@daily L -c 'ship $(hostname) *.csv'",
+        "@daily L -- $HOME/ship ~/a 'b*' http://h/?a",
+        "@daily perl -e 'sleep int(rand(60))' && L -- ship",
         "@daily L --schedule '0 0 * * *' -- ship",
         "2-59/5 * * * * L --schedule '0 2 * * *' -- ship",
         "\"A B\"=1\nMAILTO=\"\"",
@@ -98,6 +122,22 @@ fn what_is_meant_is_no_finding() {
 }
 
 #[test]
+fn what_may_be_meant_is_noted() {
+    let site = Site::local();
+    for (flags, text, note) in [
+        ("", "0 3 * * 1#2 ship", "ignores the `#2`, and fires at `0 3 * * 1`"),
+        ("--cron cronie", "RANDOM_DELAY=5\n0 3 * * * cronlock run -- ship", "add --schedule '0 3 * * *'"),
+        ("", "* * * * * cronlock run -- /bin/sh -c 'sleep 45; ship'", "move the sleep"),
+        ("", "* * * * * cronlock run -- php artisan schedule:run", "add --overlap"),
+        ("", "* * * * * cronlock run -c 'cd /w && php artisan schedule:run'", "add --overlap"),
+        ("--cron systemd-cron", "@daily cronlock run -- ship", "add --skip-code 0"),
+    ] {
+        let output = crontab(&site, &format!("check {flags}"), format!("{text}\n")).exits(0);
+        assert!(output.stderr.contains(note), "{text}: {output:?}");
+    }
+}
+
+#[test]
 fn a_line_has_crons_variables_and_not_the_shells() {
     let site = Site::local();
     let check = |variables: &str, text: &str| {
@@ -108,8 +148,14 @@ fn a_line_has_crons_variables_and_not_the_shells() {
         check("", "").exits(1).stdout.contains("CRONLOCK_BACKEND is set in this shell, but cron will not")
     );
     check("", "CRONLOCK_BACKEND=local\n").exits(0);
-    assert!(check("unset CRONLOCK_BACKEND; CRONLOCK_HOST=h", "").exits(0).stderr.contains("this host only"));
-    site.write(".config/cronlock/config.toml", format!("backend = '{}'\n[jobs.b]\nshards = 0", site.urls[0]));
+    assert!(check("unset CRONLOCK_BACKEND;", "CRONLOCK_HOST=h\n").exits(1).stdout.contains("older script"));
+    let unchosen = check("unset CRONLOCK_BACKEND; CRONLOCK_HOST=h", "").exits(1).stdout;
+    assert!(
+        ["exit 78", "`cronlock init URL`", "`cronlock init local`"]
+            .iter()
+            .all(|text| unchosen.contains(text))
+    );
+    site.write(CONFIG, format!("backend = '{}'\n[jobs.b]\nshards = 0", site.urls[0]));
     check("", "").exits(0);
     assert!(check("CRONLOCK_NAMESPACE=live", "").exits(1).stdout.contains("CRONLOCK_NAMESPACE"));
 

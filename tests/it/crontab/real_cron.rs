@@ -7,7 +7,7 @@ use crate::support::root::isolated;
 const PROBE: &str = r#"printf '[%s]' "$@" "${A-}" "${PWD##*/w}"; echo; cat; echo "${CRONLOCK_TICK:+locked}" >> "$HOME/../marks""#;
 
 /// Each writes its arguments and input to its standard output, or to the file `out`.
-const COMMANDS: [&str; 16] = [
+const COMMANDS: [&str; 18] = [
     "probe plain 'two  words' \"it's\"",
     "cd / && probe moved",
     r"probe one | sed 's/o/\\\\/' > out; cat out",
@@ -19,6 +19,8 @@ const COMMANDS: [&str; 16] = [
     r#"probe \\'a 'b\\c' "d\\\\e" f\\\%"#,
     "(sleep 1; probe late) 2>&1",
     "probe background &",
+    "sleep 1; probe slept",
+    "cd / && sleep 1 && probe rested | cat",
     "[ -d / ] && probe guarded >&2",
     "if [ -d / ]; then A=1 probe inside; fi",
     "/bin/sh -c 'probe nested'",

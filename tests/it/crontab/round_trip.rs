@@ -1,6 +1,8 @@
 //! Wrapping and unwrapping generated crontabs.
 
-use cronlock::crontab::wrap::{Choice, WrapContext, unwrap, wrap};
+use cronlock::crontab::rewrite::Choice;
+use cronlock::crontab::unwrap::unwrap;
+use cronlock::crontab::wrap::{WrapContext, wrap};
 use cronlock::crontab::{Cron, Format};
 use fastrand::Rng;
 
@@ -20,7 +22,7 @@ const STARTS: [&[u8]; 12] = [
     b"RANDOM_DELAY=7",
     b"#Ansible: ",
 ];
-const PIECES: [&[u8]; 36] = [
+const PIECES: [&[u8]; 39] = [
     b"ship",
     b"ship",
     b"/b/pack -a",
@@ -52,6 +54,9 @@ const PIECES: [&[u8]; 36] = [
     b"(",
     b")",
     b"test -e f",
+    b"sleep 9; ",
+    b"sleep 9",
+    b"cd /w && ",
     b"if [ a ]; then ",
     b"; fi",
     b"/bin/sh -c ",
@@ -77,7 +82,9 @@ fn wrapping_is_undone_exactly_and_is_the_same_in_one_step_or_two() {
     let mut changed = 0;
     for seed in 0..1500 {
         let mut random = Rng::with_seed(seed);
-        let cron = random.choice([Cron::Debian, Cron::Cronie, Cron::Busybox, Cron::Supercronic]).unwrap();
+        let cron = random
+            .choice([Cron::Debian, Cron::Cronie, Cron::Busybox, Cron::Supercronic, Cron::SystemdCron])
+            .unwrap();
         let format = Format { cron, has_user_field: random.u8(..4) == 0 };
         let mut old = Vec::new();
         for _ in 0..10 {
@@ -88,14 +95,22 @@ fn wrapping_is_undone_exactly_and_is_the_same_in_one_step_or_two() {
         old.truncate(old.len() - random.usize(..2));
 
         let new = wrap(&old, format, &all(), &context());
-        changed += new.changed;
+        changed += new.changed().len();
         assert_eq!(unwrap(&new.text, format, &all()).text, old, "seed {seed}");
         assert_eq!(wrap(&new.text, format, &all(), &context()).text, new.text, "seed {seed}");
-        let some = Choice { numbers: (1..=10).filter(|_| random.bool()).collect(), ..Choice::default() };
+        let some = Choice {
+            numbers: new.changed().into_iter().filter(|_| random.bool()).collect(),
+            ..Choice::default()
+        };
         let partly = wrap(&old, format, &some, &context()).text;
         assert_eq!(wrap(&partly, format, &all(), &context()).text, new.text, "seed {seed}");
+        let numbers = new.changed();
+        let typed = numbers.iter().map(|number| (*number, format!("name{number}"))).collect();
+        let by_answers = Choice { numbers: numbers.into_iter().collect(), keys: typed, ..Choice::default() };
+        let named = wrap(&old, format, &by_answers, &context()).text;
+        assert_eq!(unwrap(&named, format, &all()).text, old, "seed {seed}");
         let distinct: std::collections::HashSet<_> = keys(&new.text).into_iter().collect();
-        assert_eq!(distinct.len(), new.changed, "seed {seed}");
+        assert_eq!(distinct.len(), new.changed().len(), "seed {seed}");
     }
     assert!(changed > 2000, "only {changed} lines were wrapped");
 }
@@ -103,7 +118,7 @@ fn wrapping_is_undone_exactly_and_is_the_same_in_one_step_or_two() {
 /// busybox hands a line without `#` to the shell as it stands, so the shell alone can be the judge.
 #[test]
 fn the_shell_does_the_same_with_a_wrapped_command() {
-    const PARTS: [&str; 20] = [
+    const PARTS: [&str; 26] = [
         "echo a",
         "echo 'b  c'",
         "/bin/echo \"d'\" \\'",
@@ -124,10 +139,16 @@ fn the_shell_does_the_same_with_a_wrapped_command() {
         "if [ a ]; then echo k; fi",
         "if [ '' ]; then echo l; fi",
         "exit 3",
+        "sleep 0",
+        "sleep 0",
+        "sleep $(echo x) 2>/dev/null",
+        "(sleep 0; echo m; false)",
+        "{ sleep 0 && echo n; }",
+        "cd /none 2>/dev/null",
     ];
     let (site, mut random) = (Site::local(), Rng::with_seed(1));
     let mut old = String::new();
-    for _ in 0..200 {
+    for _ in 0..400 {
         old += &format!("@daily {}", random.choice(PARTS).unwrap());
         for _ in 0..random.u8(..4) {
             old += &format!(
@@ -140,7 +161,7 @@ fn the_shell_does_the_same_with_a_wrapped_command() {
     }
     let context = WrapContext { program: b"cronlock".into(), ..WrapContext::default() };
     let new = wrap(old.as_bytes(), Format { cron: Cron::Busybox, has_user_field: false }, &all(), &context);
-    assert_eq!(new.changed, 200, "{:?}", new.notes);
+    assert_eq!(new.changed().len(), 400, "{:?}", new.notes);
     let run = |crontab: &str| {
         let lines = crontab
             .lines()

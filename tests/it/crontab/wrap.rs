@@ -15,7 +15,7 @@ fn abridged(text: &str) -> String {
     })
 }
 
-/// Gives the messages.
+/// Gives the messages before the summary.
 #[track_caller]
 fn becomes(flags: &str, old: &str, new: &str) -> String {
     let (site, old) = (Site::local(), format!("{old}\n"));
@@ -23,7 +23,9 @@ fn becomes(flags: &str, old: &str, new: &str) -> String {
     assert_eq!(abridged(&wrapped.stdout), format!("{new}\n"), "{}", wrapped.stderr);
     assert_eq!(crontab(&site, &format!("{WRAP} {flags}"), &wrapped.stdout).stdout, wrapped.stdout);
     assert_eq!(crontab(&site, &format!("unwrap {flags}"), &wrapped.stdout).stdout, old);
-    wrapped.stderr
+    let mut messages: Vec<_> = wrapped.stderr.split_inclusive('\n').collect();
+    assert!(messages.pop().unwrap().starts_with("cronlock: tab: "), "{}", wrapped.stderr);
+    messages.concat()
 }
 
 fn keys(flags: &str, text: &str) -> Vec<String> {
@@ -39,12 +41,11 @@ fn the_whole_command_goes_under_the_lock() {
             "cd /w && php artisan x >/dev/null 2>&1",
             "LOCK(artisan) -- /bin/sh -c 'cd /w && php artisan x >/dev/null 2>&1'",
         ),
-        (r"snap | xz > /n/$(date +\%j)", r"LOCK(snap) -- /bin/sh -c 'snap | xz > /n/$(date +\%j)'"),
+        (r"stow | xz > /n/$(date +\%j)", r"LOCK(stow) -- /bin/sh -c 'stow | xz > /n/$(date +\%j)'"),
         ("MODE='a b' sweep", r"LOCK(sweep) -- /bin/sh -c 'MODE='\''a b'\'' sweep'"),
         ("page ops%one%9\\% two", "LOCK(page) -- page ops%one%9\\% two"),
         ("tr a b | page %it's", "LOCK(tr) -- /bin/sh -c 'tr a b | page' %it's"),
         ("tag '#1' a#b; tag  # it's late", r"LOCK(tag) -- /bin/sh -c 'tag '\''#1'\'' a#b; tag'  # it's late"),
-        ("(sleep 20; ship)", "LOCK(ship) -- /bin/sh -c '(sleep 20; ship)'"),
         ("ship `id -u`", "LOCK(ship) -- /bin/sh -c 'ship `id -u`'"),
         ("echo hi", "LOCK(echo) -- /bin/sh -c 'echo hi'"),
         ("flock -n /run/l /b/ship", "LOCK(ship) -- flock -n /run/l /b/ship"),
@@ -61,6 +62,173 @@ fn the_whole_command_goes_under_the_lock() {
         ("if [ -d /n ]; then A=1 ship; fi", "if [ -d /n ]; then LOCK(ship) -- /bin/sh -c 'A=1 ship'; fi"),
     ] {
         assert_eq!(becomes("", &format!("7 3 * * * {old}"), &format!("7 3 * * * {new}")), "");
+    }
+}
+
+#[test]
+fn sleeps_stay_outside_the_lock() {
+    for (old, new) in [
+        ("sleep 45; ship", "sleep 45; LOCK(ship) -- ship"),
+        ("/bin/sleep 5 && ship || page", "/bin/sleep 5 && LOCK(ship) -- /bin/sh -c 'ship || page'"),
+        ("( sleep 30; ship )", "( sleep 30; LOCK(ship) -- ship )"),
+        ("(sleep 30 && ship) >> log 2>&1", "(sleep 30 && LOCK(ship) -- ship) >> log 2>&1"),
+        ("{ sleep 30; ship > f; }", "{ sleep 30; LOCK(ship) -- /bin/sh -c 'ship > f'; }"),
+        ("cd /w && sleep 5 && ./ship", "cd /w && sleep 5 && LOCK(ship) -- ./ship"),
+        ("sleep 5; [ -e f ] && ship", "sleep 5; [ -e f ] && LOCK(ship) -- ship"),
+        ("ship; sleep 20", "LOCK(ship) -- ship; sleep 20"),
+        (r"sleep $((RANDOM \% 40)); ship", r"sleep $((RANDOM \% 40)); LOCK(ship) -- ship"),
+        (
+            "test -e f && perl -e 'sleep int(rand(40))' && ship",
+            "test -e f && perl -e 'sleep int(rand(40))' && LOCK(ship) -- ship",
+        ),
+    ] {
+        let (site, old) = (Site::local(), format!("* * * * * {old}\n"));
+        let wrapped = crontab(&site, WRAP, &old).says(0, "wrapped 1 line").stdout;
+        // The name in a key is that of the first command that is no plain sleep.
+        assert_eq!(abridged(&wrapped).replace("(job)", "(ship)"), format!("* * * * * {new}\n"));
+        assert_eq!(crontab(&site, "unwrap", &wrapped).ok(), old);
+        assert_eq!(crontab(&site, "check", &wrapped).exits(0).stdout, "");
+    }
+    for text in ["* * * * * ship; sleep 30; ship\n", "* * * * * (sleep 30; ship) > f\n"] {
+        let left = crontab(&Site::local(), WRAP, text).exits(1);
+        assert!(left.stdout == text && left.stderr.contains("every second minute"), "{left:?}");
+    }
+}
+
+#[test]
+fn dispatchers_may_overlap() {
+    let overlaps = |line: &str| {
+        let wrapped = crontab(&Site::local(), WRAP, format!("{line}\n")).exits(0).stdout;
+        assert!(wrapped.contains(" run --key "), "{line}");
+        wrapped.contains(" --overlap -- ")
+    };
+    for line in [
+        "* * * * * cd /w && php artisan schedule:run >> /dev/null 2>&1",
+        "* * * * * /usr/bin/php8.2 /w/bin/magento cron:run 2>&1 | grep -v Ran >> /w/log",
+        "*/5 * * * * /bin/sh /w/magento/cron.sh",
+        "* * * * * wp --path=/w cron event run --due-now",
+        "*/2 * * * * wget -qO- http://localhost/wp-cron.php?doing_wp_cron",
+        "* * * * * php /w/admin/cli/cron.php",
+        "*/5 * * * * bash -lc 'cd /w && python3 manage.py runcrons'",
+    ] {
+        assert!(overlaps(line), "{line}");
+    }
+    for line in [
+        "* * * * * php artisan queue:work --once",
+        "* * * * * php /w/cron.php",
+        "* * * * * flock -n /run/l php artisan schedule:run",
+        "@daily php artisan schedule:run",
+    ] {
+        assert!(!overlaps(line), "{line}");
+    }
+}
+
+#[test]
+fn comments_name_a_key_or_leave_a_line_alone() {
+    let site = Site::local();
+    let lock = "/c/cronlock run --key nightly --";
+    for (old, new) in [
+        ("# cronlock: key=nightly\n@daily JOB", "@daily LOCK"),
+        ("#Cronlock:key = \"nightly\"\r\n# the report\nMAILTO=ops\n@daily JOB", "@daily LOCK"),
+        ("\u{feff}# cronlock: key=nightly\n@daily JOB", "@daily LOCK"),
+        ("@daily JOB # cronlock: key=nightly", "@daily LOCK"),
+    ] {
+        // The comment also settles a doubt.
+        for job in ["ship", "ship --edited", "find /tmp -delete"] {
+            let text = old.replace("JOB", job) + "\n";
+            let wrapped = crontab(&site, WRAP, &text).exits(0).stdout;
+            assert_eq!(wrapped, text.replace("@daily", &new.replace("LOCK", lock)));
+            assert_eq!(crontab(&site, "unwrap", &wrapped).exits(0).stdout, text);
+        }
+    }
+    let skipped = "# cronlock: skip\n@daily find /tmp -delete\n@daily ship # cronlock: skip\n";
+    assert_eq!(crontab(&site, WRAP, skipped).says(0, "left alone: 2 lines (2, 3)").stdout, skipped);
+    assert_eq!(crontab(&site, "wrap --line 2", skipped).exits(1).stdout, skipped);
+
+    for (text, fault) in [
+        ("# cronlock: skpi\n@daily ship\n", "not understood"),
+        ("# cronlock: key=\n@daily ship\n", "write the key as"),
+        ("# cronlock: key=a; reboot\n@daily ship\n", "write the key as"),
+        ("# cronlock: key=50%\n@daily ship\n", "write the key as"),
+        ("# cronlock: key=a\n# cronlock: skip\n@daily ship\n", "that differ"),
+    ] {
+        let left = crontab(&site, WRAP, text).exits(1);
+        assert!(left.stdout == text && left.stderr.contains(fault), "{left:?}");
+    }
+    let orphaned = crontab(&site, WRAP, "# cronlock: key=old\n#@daily old\n@daily ship\n").exits(1);
+    assert!(orphaned.stdout.contains("--key ship-") && orphaned.stderr.contains("tab:1: this"));
+}
+
+#[test]
+fn generators_are_known_by_their_marks() {
+    let is_marked =
+        |text: &str| crontab(&Site::local(), WRAP, text).exits(0).stderr.contains("a program writes");
+    for text in [
+        "# Begin Plan generated jobs for: main\n@daily ship\n",
+        "# Lines below here are managed by Salt, do not edit\n@daily ship\n",
+        "# Ansible managed\n\n@daily ship\n",
+        "# Generated by Chef\n@daily ship\n",
+        "# This file is auto-generated\n@daily ship\n",
+        "@daily ship # django-cronjobs for shop\n",
+    ] {
+        assert!(is_marked(text), "{text}");
+    }
+    for text in [
+        "# DO NOT EDIT THIS FILE - edit the master and reinstall.\n@daily ship\n",
+        "# Begin Plan generated jobs for: main\n# End Plan generated jobs for: main\n@daily ship\n",
+        "# mails the generated invoices\n@daily ship\n",
+    ] {
+        assert!(!is_marked(text), "{text}");
+    }
+}
+
+#[test]
+fn lines_that_bear_on_each_other_are_noted_and_all_are_summed_up() {
+    let text = "@daily flock /run/l one\n@hourly flock -w 5 /run/l -c two\n@daily ship\n@daily  ship\n\
+        @reboot up\n@daily cronlock run -- old\n@daily find /tmp -delete\n";
+    let said = crontab(&Site::local(), &format!("{WRAP} --diff"), text).exits(1).stderr;
+    for note in [
+        "tab:1: it shares its flock file with line 2",
+        "tab:2: it shares",
+        "tab:4: it is a duplicate of line 3",
+    ] {
+        assert!(said.contains(note), "{said}");
+    }
+    assert_eq!(
+        said.lines().last().unwrap(),
+        "cronlock: tab: would wrap 4 lines (1, 2, 3, 4); wrapped already: 1 line (6); left alone: 1 line (5); \
+         left alone for you to decide: 1 line (7)"
+    );
+}
+
+/// As release 0.1.1 wrapped them.
+#[test]
+fn lines_of_the_last_release_unwrap_and_get_their_keys_again() {
+    for (old, wrapped) in [
+        ("sleep 45; ship", "/c/cronlock run --key ship-d60cc308 -- /bin/sh -c 'sleep 45; ship'"),
+        ("(sleep 20; ship)", "/c/cronlock run --key ship-357c90ba -- /bin/sh -c '(sleep 20; ship)'"),
+        (
+            "[ -e f ] && sleep 5 && ship > f",
+            "[ -e f ] && /c/cronlock run --key ship-8771e77c -- /bin/sh -c 'sleep 5 && ship > f'",
+        ),
+        ("ship; sleep 5", "/c/cronlock run --key ship-cf5efec5 -- /bin/sh -c 'ship; sleep 5'"),
+        (
+            "cd /w && php artisan schedule:run",
+            "/c/cronlock run --key artisan-b0a41287 -- /bin/sh -c 'cd /w && php artisan schedule:run'",
+        ),
+        (
+            "/w/manage.py clearsessions",
+            "/c/cronlock run --key manage.py-b5598ab7 -- /w/manage.py clearsessions",
+        ),
+        ("find /tmp -delete", "/c/cronlock run --key find-12a0d383 -- find /tmp -delete"),
+        (
+            "sleep 5; /bin/sh -c 'ship'",
+            r"/c/cronlock run --key ship-b78e7028 -- /bin/sh -c 'sleep 5; /bin/sh -c '\''ship'\'''",
+        ),
+    ] {
+        let (old, wrapped) = (format!("* * * * * {old}\n"), format!("* * * * * {wrapped}\n"));
+        assert_eq!(crontab(&Site::local(), "unwrap", &wrapped).ok(), old);
+        assert!(wrapped.contains(&format!("--key {} ", keys("--line 1 --user app", &old)[0])), "{old}");
     }
 }
 
@@ -89,8 +257,10 @@ fn each_cron_has_its_own_rules() {
     becomes(
         "--cron supercronic",
         "*/15 * * * * * * ship 5%",
-        "*/15 * * * * * * LOCK(ship) --schedule '*/15 * * * * *' -- ship 5%",
+        "*/15 * * * * * * LOCK(ship) --schedule '*/15 * * * * *' --skip-code 0 -- ship 5%",
     );
+    becomes("--cron systemd-cron --system", "@daily bin ship", "@daily bin LOCK(ship) --skip-code 0 -- ship");
+    becomes("", "0 3 * * 1#2 ship &", "0 3 * * 1#2 LOCK(ship) --schedule '0 3 * * 1' -- ship &");
 }
 
 #[test]
@@ -112,6 +282,7 @@ fn a_line_that_is_not_safe_is_left_with_the_reason() {
         ("", "0 25 * * * ship", "hour"),
         ("", &format!("@daily ship {}", "x".repeat(960)), "998"),
         ("--system", "@daily /bin/ship now", "no user field"),
+        ("--cron systemd-cron", "@daily ship%input", "systemd-cron differ"),
         ("--cron busybox", "@daily tag '#1'", "first #"),
         ("--cron busybox", "0 0 */2 * * ship &", "which firing"),
         ("--cron cronie", "RANDOM_DELAY=30\n0,10 4 * * * ship", "which firing"),
@@ -132,12 +303,22 @@ fn what_needs_minding_is_said() {
         ),
         ("@daily ship\r", "@daily LOCK(ship) -- ship\r", "carriage return"),
         ("@daily [ -e f ] && a; b", "@daily LOCK(a) -- /bin/sh -c '[ -e f ] && a; b'", "do nothing"),
-        ("@daily sleep $N; a", "@daily LOCK(a) -- /bin/sh -c 'sleep $N; a'", "--jitter"),
+        ("@daily a; sleep 5; b", "@daily LOCK(a) -- /bin/sh -c 'a; sleep 5; b'", "while it sleeps"),
+        ("@daily bash -c 'sleep 5; b'", "@daily LOCK(b) -- bash -c 'sleep 5; b'", "while it sleeps"),
+        ("@daily sudo -u app a", "@daily LOCK(app) -- sudo -u app a", "what sudo starts"),
+        ("@daily ssh db a", "@daily LOCK(ssh) -- ssh db a", "the other host"),
+        ("@daily docker exec app a", "@daily LOCK(docker) -- docker exec app a", "in the container"),
+        (
+            "@daily docker compose exec app a",
+            "@daily LOCK(docker) -- docker compose exec app a",
+            "in the container",
+        ),
     ] {
         let said = becomes("", old, new);
         assert!(said.contains(warning) && said.lines().count() == 1, "{old}: {said}");
     }
-    let unfinished = crontab(&Site::local(), WRAP, "@daily ship").says(0, "no newline");
+    let unfinished = crontab(&Site::local(), WRAP, "@daily ship").exits(0);
+    assert!(unfinished.stderr.contains("no newline"));
     assert_eq!(abridged(&unfinished.stdout), "@daily LOCK(ship) -- ship");
 }
 
@@ -163,10 +344,11 @@ fn keys_are_the_same_everywhere_and_differ_between_jobs() {
 #[test]
 fn only_the_chosen_lines_change() {
     let (site, text) = (Site::local(), "# one\n@daily one\n@daily run-parts /x\n@reboot three\n");
-    let wrapped = crontab(&site, "wrap --match one --line 3", text).ok();
+    let wrapped = crontab(&site, "wrap --match one --line 3", text).exits(0).stdout;
     assert_eq!(wrapped.matches(&format!("{BINARY} run")).count(), 2);
     assert_eq!(crontab(&site, "unwrap --line 3", &wrapped).ok().matches(BINARY).count(), 1);
-    assert_eq!(crontab(&site, "wrap --line 4", text).says(1, "tab:4: left alone").stdout, text);
+    let refused = crontab(&site, "wrap --line 4", text).exits(1);
+    assert!(refused.stdout == text && refused.stderr.contains("tab:4: left alone"));
     crontab(&site, "wrap --line 1", text).says(64, "no job on line 1");
     crontab(&site, "wrap --match four", text).says(64, "in no job");
     crontab(&site, "wrap", text).says(64, "--all");

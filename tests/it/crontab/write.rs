@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
+use super::{CONFIG, crontab, name_backend};
 use crate::support::cli::Site;
 use crate::support::root::isolated;
 
@@ -11,6 +12,7 @@ const OLD: &[u8] = b"# caf\xe9\n@daily ship\n";
 #[test]
 fn a_file_is_replaced_behind_its_link_with_a_backup_elsewhere() {
     let site = Site::local();
+    name_backend(&site);
     let real = site.write("real/jobs", OLD);
     fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
     symlink(&real, site.path("link")).unwrap();
@@ -19,28 +21,56 @@ fn a_file_is_replaced_behind_its_link_with_a_backup_elsewhere() {
     assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o640);
     assert_eq!(fs::read_dir(site.path("real")).unwrap().count(), 1);
 
-    let backup = said.lines().next().unwrap().rsplit(' ').next().unwrap();
+    let backup = said.lines().find(|line| line.contains("the old text")).unwrap().rsplit(' ').next().unwrap();
     assert_eq!((&*fs::read(backup).unwrap(), fs::metadata(backup).unwrap().mode() & 0o777), (OLD, 0o600));
     site.call("crontab wrap --all --write link").says(0, "nothing to change");
     site.call("crontab unwrap --write link").says(0, "unwrapped 1 line;");
     assert_eq!(fs::read(&real).unwrap(), OLD);
 
     fs::hard_link(&real, site.path("twin")).unwrap();
-    site.call("crontab wrap --all --write link").says(78, "hard links");
+    site.call("crontab wrap --all --write link").exits(78).stderr.find("hard links").unwrap();
     site.call("crontab wrap --all --write -").says(64, "standard input");
-    assert!(site.shell("cronlock crontab wrap --all - < link").ok().contains("run --key ship-"));
+    assert!(site.shell("cronlock crontab wrap --all - < link").exits(0).stdout.contains("run --key ship-"));
     site.shell("cronlock crontab wrap --all link > /dev/full").says(125, "standard output");
+}
+
+#[test]
+fn lines_that_would_not_work_are_not_written() {
+    let site = Site::local();
+    let refused = |text: &str, cause: &str| {
+        let said = crontab(&site, "wrap --all --write", text).exits(78).stderr;
+        assert!(said.contains(cause) && said.contains("nothing was written"), "{said}");
+        assert_eq!(site.read("tab"), text);
+    };
+    site.write(CONFIG, "");
+    refused("@daily ship\n", "`cronlock init URL`, or for this host alone with `cronlock init local`");
+    refused("@daily cronlock run -k a -- old\n@daily ship\n", "tab:2: `run` would exit 78");
+    assert!(crontab(&site, "wrap --all", "@daily ship\n").exits(0).stderr.contains("no backend is named"));
+    site.write(CONFIG, "backend = 'local'\nttl = 'soon'\n");
+    refused("@daily ship\n", "ttl");
+    name_backend(&site);
+    refused("CRONLOCK_BACKEND=\"\"\n@daily ship\n", "set but empty");
+    refused("# cronlock: key=a\n@daily ship\n@hourly cronlock run -k a -- old\n", "another job on line 2");
+
+    // Another line's fault was there before.
+    crontab(&site, "wrap --all --write", "@daily ship\n@daily cronlock run -- a | b\n").exits(0);
+    assert!(site.read("tab").contains("run --key ship-"));
 }
 
 #[test]
 fn an_edit_made_meanwhile_is_not_overwritten() {
     let site = Site::local();
+    name_backend(&site);
     let mock = site.write(
         "mock/crontab",
         "#!/bin/sh\n[ $1 = -l ] || exec cat > installed\necho '@daily a' >> spool; cat spool\n",
     );
     fs::set_permissions(mock, Permissions::from_mode(0o755)).unwrap();
-    site.shell("PATH=$PWD/mock:$PATH cronlock crontab wrap --all --write").says(78, "changed meanwhile");
+    site.shell("PATH=$PWD/mock:$PATH cronlock crontab wrap --all --write")
+        .exits(78)
+        .stderr
+        .find("changed meanwhile")
+        .unwrap();
     assert!(!site.path("installed").exists());
 }
 
@@ -60,6 +90,7 @@ fn on_busybox_a_missing_crontab_is_empty_and_an_unreadable_one_is_not() {
 fn installed_crontabs_are_found_and_keep_their_owner() {
     let script = r#"
         cronlock crontab check
+        mkdir -m 755 /etc/cronlock; echo 'backend = "local"' > /etc/cronlock/config.toml; chmod 644 /etc/cronlock/*
         echo '@daily ship | pack' > old; crontab -u daemon old
         cronlock crontab wrap --all --write --user daemon; crontab -u daemon -l
         cronlock crontab unwrap --write --user daemon; crontab -u daemon -l | cmp - old
