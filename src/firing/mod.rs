@@ -2,5 +2,6 @@
 
 mod caller;
 mod daemon;
+pub mod scheduler;
 
 pub use self::caller::Caller;

@@ -1,80 +1,101 @@
 //! One cron expression, and when it fires.
 
+mod dialect;
+mod field;
+
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use croner::Cron;
-use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
-use jiff::Timestamp;
+use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
+use self::dialect::Pattern;
 use crate::clock::between;
 
 /// A timer that fires this much before its time means the coming firing.
 const EARLY: Duration = Duration::from_secs(5);
+/// The calendar repeats after 28 years, so a day that is not among this many never comes.
+const MAX_DAYS_TRIED: usize = 28 * 366;
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
+    /// It parses to the same schedule on any host.
     text: String,
-    cron: Box<Cron>,
+    pattern: Box<Pattern>,
 }
 
 impl FromStr for Schedule {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const FORM: &str = "give five fields, six with seconds first, or a name such as @daily";
         let text = text.trim();
-        let fields: Vec<_> = text.split_whitespace().rev().collect();
-        ensure!(text.starts_with('@') || matches!(fields.len(), 5 | 6), FORM);
-        // As in Vixie cron, day and weekday must both match if either starts with a star.
-        let both_days =
-            [0, 2].iter().any(|index| fields.get(*index).is_some_and(|field| field.starts_with('*')));
-        let parser = CronParser::builder()
-            .seconds(Seconds::Optional)
-            .year(Year::Disallowed)
-            .sloppy_ranges(true)
-            .dom_and_dow(both_days)
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
-            .build();
-        let cron = parser.parse(if text == "@midnight" { "@daily" } else { text });
-        let cron = cron.map_err(|error| anyhow!("{}; {FORM}", error.to_string().trim_end_matches('.')))?;
-        let schedule = Self { text: text.into(), cron: Box::new(cron) };
-        schedule.after(Timestamp::UNIX_EPOCH, &TimeZone::UTC)?;
+        let schedule = Self { text: text.into(), pattern: Box::new(dialect::parse(text)?) };
+        let first = schedule.after(Timestamp::UNIX_EPOCH, &TimeZone::UTC);
+        first.ok().context("the schedule never fires; check its day and month")?;
         Ok(schedule)
     }
 }
 
 impl Schedule {
+    /// For the times of a crontab's line: a name, five fields, or six with seconds first. Their
+    /// dialect is known, so none is refused as unclear. `both_days` says whether day and weekday
+    /// must both match where neither is a bare star, and `None` leaves that to Vixie cron's rule.
+    pub fn of_crontab(times: &str, both_days: Option<bool>) -> Result<Self> {
+        dialect::of_crontab(times, both_days).parse()
+    }
+
     pub fn has_seconds(&self) -> bool {
-        self.text.split_whitespace().count() == 6
+        self.text.split_whitespace().count() > 5
     }
 
     /// The latest firing at or before `launch`, unless the nearest is just ahead.
     pub fn firing_for(&self, launch: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
-        let last = self.at_or_before(launch, zone)?;
-        let next = self.after(launch, zone)?;
-        Ok(if between(launch, next) < EARLY.min(between(last, launch)) { next } else { last })
+        let last = self.at_or_before(launch, zone);
+        let since_last = last.as_ref().map_or(Duration::MAX, |last| between(*last, launch));
+        match self.after(launch, zone) {
+            Ok(next) if between(launch, next) < EARLY.min(since_last) => Ok(next),
+            _ => last,
+        }
     }
 
+    /// Fails before the first firing of a schedule that has a year.
     pub fn at_or_before(&self, time: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
-        let found = self.cron.find_previous_occurrence(&time.to_zoned_datetime(zone.clone()), true);
-        Ok(found.ok().context(NEVER)?.timestamp())
+        let previous = |time: &ZonedDateTime, inclusive| {
+            self.pattern.cron.find_previous_occurrence(time, inclusive).ok()
+        };
+        let found = previous(&time.to_zoned_datetime(zone.clone()), true);
+        self.on_a_wanted_day(found, |found| previous(&found.start_of_day().ok()?, false))
+            .context("the schedule has not fired yet; check its year")
     }
 
+    /// Fails from the last firing of a schedule that has a year.
     pub fn after(&self, time: Timestamp, zone: &TimeZone) -> Result<Timestamp> {
-        Ok(self
-            .cron
-            .find_next_occurrence(&time.to_zoned_datetime(zone.clone()), false)
-            .ok()
-            .context(NEVER)?
-            .timestamp())
+        let next =
+            |time: &ZonedDateTime, inclusive| self.pattern.cron.find_next_occurrence(time, inclusive).ok();
+        let found = next(&time.to_zoned_datetime(zone.clone()), false);
+        self.on_a_wanted_day(found, |found| next(&found.tomorrow().ok()?.start_of_day().ok()?, true))
+            .context("the schedule never fires again; check its year")
+    }
+
+    /// Goes on from `found` to other days until one is as far from the month's end as it must be.
+    fn on_a_wanted_day(
+        &self,
+        mut found: Option<ZonedDateTime>,
+        on_another_day: impl Fn(&ZonedDateTime) -> Option<ZonedDateTime>,
+    ) -> Option<Timestamp> {
+        let wanted = &self.pattern.before_last;
+        for _ in 0..MAX_DAYS_TRIED {
+            let time = found?;
+            if wanted.is_empty() || wanted.contains(&(time.days_in_month() - time.day())) {
+                return Some(time.timestamp());
+            }
+            found = on_another_day(&time);
+        }
+        None
     }
 }
-
-const NEVER: &str = "the schedule never fires; check its day and month";
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -130,6 +151,61 @@ mod tests {
     }
 
     #[test]
+    fn what_other_tools_agree_on_is_accepted() {
+        for (schedule, last) in [
+            ("0 0 9 ? * MON-FRI", "2027-01-01T09:00:00Z"),
+            ("0 0 9 ? * 0-4", "2026-12-31T09:00:00Z"),
+            ("0 0 9 * * 2-4", "2026-12-31T09:00:00Z"),
+            ("0 0 9 * * ? 2025", "2025-12-31T09:00:00Z"),
+            ("0 9 L-2 * *", "2026-12-29T09:00:00Z"),
+            ("0 9 L-2 feb *", "2026-02-26T09:00:00Z"),
+            ("0 22-2 * * *", "2027-01-02T02:00:00Z"),
+            ("0 21-3/4 * * *", "2027-01-02T01:00:00Z"),
+            ("0 9 * * SUN-TUE,FRI-MON", "2027-01-02T09:00:00Z"),
+            ("0 9 * April Thursday", "2026-04-30T09:00:00Z"),
+            ("0 9 * september-november fridayL", "2026-11-27T09:00:00Z"),
+            ("0 0 9 1-7 * +MON", "2026-12-07T09:00:00Z"),
+            ("0 0 9 1 * |MON", "2027-01-01T09:00:00Z"),
+        ] {
+            assert_eq!(firing(schedule, "2027-01-02T13:00:00Z"), last, "{schedule}");
+        }
+        assert_eq!(firing("0 0 9 2 1 ? 2027", "2027-01-02T08:59:58Z"), "2027-01-02T09:00:00Z");
+    }
+
+    #[test]
+    fn what_other_tools_differ_on_is_refused_with_what_to_write() {
+        for (schedule, advice) in [
+            ("0 0 9 ? * 2-6", "MON-FRI in Quartz and XXL-JOB, but TUE-SAT in cron"),
+            ("0 0 9 ? * 6L", "FRIL in Quartz and XXL-JOB, but SATL in cron"),
+            ("0 0 9 * * 1,7#2 *", "SUN,SAT#2 in Quartz and XXL-JOB, but MON,SUN#2 in cron"),
+            ("0 0 9 1-7 * MON", "+MON for both, or as |MON for either"),
+            ("0 9 ? * MON-FRI *", "put 0 in front"),
+            ("0 9 * * * 2027", "put 0 in front"),
+        ] {
+            let error = schedule.parse::<Schedule>().unwrap_err().to_string();
+            assert!(error.contains(advice), "{schedule}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_crontabs_times_are_written_so_that_any_host_reads_them_alike() {
+        for (times, both_days, text) in [
+            ("0\t2  * * 1-5", Some(false), "0 2 * * 1-5"),
+            ("@daily", Some(false), "@daily"),
+            ("0 0 */2 * 1", None, "0 0 */2 * 1"),
+            ("0 0 */2 * 1", Some(false), "0 0 */2 * |1"),
+            ("0 0 13 * 5", Some(true), "0 0 13 * +5"),
+            ("0 0 0 13 * 5", None, "0 0 0 13 * |5"),
+            ("0 0 9 ? * 2-6", Some(false), "0 0 9 * * 2-6"),
+            ("30 0-6/2 * * *", None, "30 0,2,4,6 * * *"),
+        ] {
+            assert_eq!(Schedule::of_crontab(times, both_days).unwrap().to_string(), text);
+        }
+        assert_eq!(firing("0 0 */2 * |1", "2027-01-18T12:00:00Z"), "2027-01-18T00:00:00Z");
+        assert_eq!(firing("0 0 */2 * |1", "2027-01-20T12:00:00Z"), "2027-01-19T00:00:00Z");
+    }
+
+    #[test]
     fn what_never_fires_is_refused() {
         for bad in [
             "",
@@ -137,7 +213,10 @@ mod tests {
             "61 * * * *",
             "0 0 30 2 *",
             "@reboot",
-            "* * * * * * *",
+            "* * * * * * * *",
+            "0 0 L-30 2 *",
+            "0 0 L-2W * *",
+            "0 0 0 * * ? 27",
             "*/0 * * * *",
             "é * * * *",
         ] {
