@@ -20,6 +20,7 @@ use crate::config::values::{parse_namespace, parse_positive_span};
 use crate::exit::{Exit, OrExit, Result, Status};
 use crate::files::{FileAccess, create_folder, folder_of, stage};
 use crate::log::Log;
+use crate::store::identity::StoreIdentity;
 use crate::store::retry::retry_until;
 use crate::store::url::may_hold_password;
 use crate::text::printable;
@@ -95,6 +96,16 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         .map_err(|error| Exit::Config.because(format!("cannot write {}: {error}", path.display())))?;
     let done = format!("{name} works; wrote {} with mode {:o}", path.display(), access.mode);
     let _ = writeln!(io::stdout(), "{}", printable(&done));
+    if args
+        .urls
+        .iter()
+        .map(|url| StoreIdentity::of(url))
+        .any(|it| it.kind == "redis" && it.database.is_empty())
+    {
+        let advice = "a FLUSHDB erases locks, claims and history; if others use this Redis, give cronlock \
+                      a database of its own, as in redis://HOST/5";
+        let _ = writeln!(io::stdout(), "{advice}");
+    }
     if path != Path::new(SYSTEM_PATH) && Some(&path) != user_path().as_ref() {
         warn(&format!(
             "cron's jobs will read it only if the crontab sets {CONFIG_VARIABLE}={}",

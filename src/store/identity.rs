@@ -17,7 +17,8 @@ pub struct StoreIdentity {
     pub kind: String,
     /// Each way to reach it.
     servers: BTreeSet<String>,
-    database: String,
+    /// Empty for the one that a URL gets when it names none.
+    pub database: String,
 }
 
 impl StoreIdentity {

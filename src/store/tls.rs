@@ -1,9 +1,12 @@
 //! TLS settings, which every backend and `--ping` spell and load alike.
 
 use std::error::Error;
+use std::io::Read;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,7 +18,9 @@ use rustls::crypto::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::Fault;
@@ -32,28 +37,55 @@ pub struct TlsFiles {
 
 pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
+/// For a backend whose port speaks either TLS or plaintext. `None` means plaintext.
+///
+/// A TLS scheme stands for `sslmode=verify-full`, and the other modes mean what they do to libpq.
+pub fn take_settings(url: &mut Url, has_tls_scheme: bool) -> Result<Option<(SslMode, TlsFiles)>> {
+    let roots = url.take("sslrootcert").filter(|path| path != "system").map(PathBuf::from);
+    let identity = match (url.take("sslcert"), url.take("sslkey")) {
+        (Some(cert), Some(key)) => Some((cert.into(), key.into())),
+        (None, None) => None,
+        _ => bail!("a client certificate needs both sslcert and sslkey"),
+    };
+    let (files, scheme) = (TlsFiles { roots, identity }, url.scheme.clone());
+    let usual = if has_tls_scheme { SslMode::VerifyFull } else { SslMode::Disable };
+    let mode = match url.take("sslmode").map_or(Ok(usual), |mode| mode.parse())? {
+        SslMode::Disable => {
+            ensure!(
+                !has_tls_scheme,
+                "{scheme}:// asks for TLS and an option turns it off; remove one of them"
+            );
+            ensure!(
+                files == TlsFiles::default(),
+                "{scheme}:// is not encrypted, so it has no use for certificates; use its TLS scheme"
+            );
+            return Ok(None);
+        }
+        SslMode::Allow | SslMode::Prefer => bail!(
+            "this server does not offer TLS and plaintext on one port, so sslmode is one of disable, \
+             require, verify-ca and verify-full"
+        ),
+        SslMode::Require if files.roots.is_some() => SslMode::VerifyCa,
+        mode => mode,
+    };
+    // Anyone can have a certificate that the system trusts, so only its name proves anything.
+    ensure!(
+        mode != SslMode::VerifyCa || files.roots.is_some(),
+        "sslmode=verify-ca needs a file in sslrootcert"
+    );
+    Ok(Some((mode, files)))
+}
+
+/// For a driver whose connections we make ourselves.
+pub type ClientTls = Reloading<Arc<ClientConfig>>;
+
+impl ClientTls {
+    pub fn load((mode, files): (SslMode, TlsFiles)) -> Result<Arc<Self>> {
+        Self::new(files, move |files| files.for_rustls(mode).map(Arc::new)).map(Arc::new)
+    }
+}
+
 impl TlsFiles {
-    pub fn take_from(url: &mut Url) -> Result<Self> {
-        let roots = url.take("sslrootcert").filter(|path| path != "system").map(PathBuf::from);
-        let identity = match (url.take("sslcert"), url.take("sslkey")) {
-            (Some(cert), Some(key)) => Some((cert.into(), key.into())),
-            (None, None) => None,
-            _ => bail!("a client certificate needs both sslcert and sslkey"),
-        };
-        Ok(Self { roots, identity })
-    }
-
-    /// For a backend whose scheme says whether it uses TLS: `None` means plaintext.
-    pub fn take_if(url: &mut Url, encrypted: bool) -> Result<Option<Self>> {
-        let files = Self::take_from(url)?;
-        ensure!(
-            encrypted || files == Self::default(),
-            "{}:// is not encrypted, so it has no use for certificates; use its TLS scheme",
-            url.scheme
-        );
-        Ok(encrypted.then_some(files))
-    }
-
     pub fn load_roots(&self) -> Result<Vec<CertificateDer<'static>>> {
         match &self.roots {
             Some(path) => load_certificates(path),
@@ -164,7 +196,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-/// `sslmode`, for servers that offer TLS and plaintext on one port. The weakest is first.
+/// `sslmode`, with libpq's meanings. The weakest is first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
     Disable,
@@ -258,6 +290,41 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
+pub fn session(config: Arc<ClientConfig>, host: &str) -> Result<ClientConnection, Fault> {
+    let name = ServerName::try_from(host.to_owned())
+        .map_err(|_| Fault::refused(format!("no certificate can list the name {host:?}; check the URL")))?;
+    ClientConnection::new(config, name).map_err(|error| Fault::refused(format!("TLS failed: {error}")))
+}
+
+/// How long each step of a look into a failure may take.
+pub const DIAGNOSIS_LIMIT: Duration = Duration::from_millis(500);
+
+/// A connection to the first address that takes one. No step on it blocks for longer than `limit`.
+pub fn connect(server: impl ToSocketAddrs, limit: Duration) -> io::Result<TcpStream> {
+    let mut socket = Err(io::Error::other("the name has no address"));
+    for address in server.to_socket_addrs()? {
+        socket = socket.or_else(|_| TcpStream::connect_timeout(&address, limit));
+    }
+    let socket = socket?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(limit))?;
+    socket.set_write_timeout(Some(limit))?;
+    Ok(socket)
+}
+
+/// Whether a server that failed us in plaintext answers the start of a handshake. If so, the URL
+/// is wrong, and that must not pass for an outage.
+pub fn is_spoken_at(server: (&str, u16)) -> bool {
+    let first_bytes = || {
+        let config = TlsFiles::default().for_rustls(SslMode::Require).ok()?;
+        let (mut socket, mut start) = (connect(server, DIAGNOSIS_LIMIT).ok()?, [0; 2]);
+        session(Arc::new(config), server.0).ok()?.write_tls(&mut socket).ok()?;
+        socket.read_exact(&mut start).ok().map(|()| start)
+    };
+    // A record of the type alert or handshake, and the major version of every TLS.
+    matches!(first_bytes(), Some([21 | 22, 3]))
+}
+
 /// The refusal that a driver's error amounts to, if TLS is at the bottom of it.
 pub fn refusal(error: &(dyn Error + 'static)) -> Option<Fault> {
     use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
@@ -270,9 +337,15 @@ pub fn refusal(error: &(dyn Error + 'static)) -> Option<Fault> {
         };
     };
     let remedy = match cause {
-        InvalidCertificate(UnknownIssuer) => "name the server's certificate authority in sslrootcert",
+        InvalidCertificate(UnknownIssuer) => {
+            "name the server's certificate authority in sslrootcert, or say sslmode=require to check nothing"
+        }
         InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "use a host name that the server's certificate lists"
+            "use a host name that the server's certificate lists, or sslrootcert with sslmode=verify-ca"
+        }
+        // Among these is a self-signed certificate that we were not given.
+        InvalidCertificate(CertificateError::Other(_)) => {
+            "check that the server's certificate is X.509 v3; if it is self-signed, name it in sslrootcert"
         }
         InvalidCertificate(_) => {
             "check sslrootcert, and that the server's certificate is X.509 v3 and in date"

@@ -111,7 +111,12 @@ impl Url {
         }
     }
 
-    /// The hosts of a backend that has no default host and no sockets among them. A default would
+    /// Sets an option that the URL does not have.
+    pub fn set_default(&mut self, option: &str, value: &str) {
+        self.options.entry(option.into()).or_insert_with(|| value.into());
+    }
+
+    /// Whether it has hosts, and each is a name or an address. There is no default host, which would
     /// let `redis://$UNSET` lock each machine by itself.
     pub fn has_network_hosts(&self) -> bool {
         !self.hosts.is_empty()

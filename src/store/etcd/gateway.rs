@@ -1,15 +1,18 @@
 //! Requests to etcd's JSON gateway: endpoints, the login, and what its errors mean.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Deserializer, Value, json};
-use ureq::http::{Response, StatusCode};
-use ureq::tls::TlsConfig;
+use ureq::http::{Response, StatusCode, Uri};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, TcpConnector};
 use ureq::{Agent, Body};
 
+use super::transport::TlsConnector;
+use crate::store::tls::ClientTls;
 use crate::store::url::Secret;
 use crate::store::{Fault, Result, tls};
 
@@ -39,7 +42,7 @@ const REFUSALS: [(&str, &str); 9] = [
 pub struct EtcdCluster {
     /// Base URLs. Never empty.
     pub endpoints: Vec<String>,
-    pub tls: Option<TlsConfig>,
+    pub tls: Option<Arc<ClientTls>>,
     pub login: Option<(String, Secret)>,
     /// A login is slow by design, so its token is shared. It is empty if the server wants none.
     pub token: Mutex<Option<String>>,
@@ -100,7 +103,7 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(cluster: Arc<EtcdCluster>, endpoint: usize) -> Self {
         // A global timeout would cost a thread for each request's name lookup.
-        let mut config = Agent::config_builder()
+        let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
@@ -108,10 +111,14 @@ impl Gateway {
             .timeout_send_body(GIVE_UP_AFTER)
             .timeout_recv_response(GIVE_UP_AFTER)
             .timeout_recv_body(GIVE_UP_AFTER);
-        if let Some(tls) = &cluster.tls {
-            config = config.tls_config(tls.clone());
-        }
-        Self { cluster, agent: config.build().into(), endpoint }
+        let agent = match cluster.tls.clone() {
+            Some(tls) => {
+                let connector = ().chain(TcpConnector::default()).chain(TlsConnector(tls));
+                Agent::with_parts(config.build(), connector, DefaultResolver::default())
+            }
+            None => config.build().into(),
+        };
+        Self { cluster, agent, endpoint }
     }
 
     pub fn endpoints(&self) -> usize {
@@ -221,6 +228,25 @@ impl Gateway {
         )))
     }
 
+    /// etcd hangs up without a word on TLS where it expects plaintext, and the reverse. That is a
+    /// mistake in the URL, and must not pass for an outage. No login is sent to find out.
+    fn wrong_scheme(&self) -> Option<Fault> {
+        let uri: Uri = self.base().parse().ok()?;
+        let server = (uri.host()?.trim_matches(['[', ']']), uri.port_u16()?);
+        let problem = if self.cluster.tls.is_none() {
+            tls::is_spoken_at(server).then_some("speaks TLS on this port; use etcds://")?
+        } else {
+            let (mut socket, mut start) = (tls::connect(server, tls::DIAGNOSIS_LIMIT).ok()?, [0; 12]);
+            socket
+                .write_all(b"GET /version HTTP/1.0\r\n\r\n")
+                .and_then(|()| socket.read_exact(&mut start))
+                .ok()?;
+            (start.starts_with(b"HTTP/") && start.ends_with(b" 200"))
+                .then_some("has no TLS on this port; use etcd://")?
+        };
+        Some(Fault::refused(format!("etcd at {} {problem}", self.base())))
+    }
+
     fn broken(&self, error: ureq::Error) -> GatewayError {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
         let fault = Fault::unreachable(format!("etcd at {}: {error}", self.base()));
@@ -228,9 +254,10 @@ impl Gateway {
             ureq::Error::Rustls(error) => GatewayError::Other(tls::refusal(&error).unwrap_or(fault)),
             ureq::Error::Io(error) => match (tls::refusal(&error), error.kind()) {
                 (Some(refusal), _) => GatewayError::Other(refusal),
-                (_, BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof) => {
-                    GatewayError::Other(fault)
+                (_, BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof) => {
+                    GatewayError::Other(self.wrong_scheme().unwrap_or(fault))
                 }
+                (_, TimedOut) => GatewayError::Other(fault),
                 // A failed name lookup has no kind of its own.
                 _ => GatewayError::Unsent(fault),
             },

@@ -46,12 +46,12 @@ pub fn findings(gateway: &mut Gateway, root: &str) -> Result<Vec<Finding>> {
         );
     }
     let is_cluster = list(&members["members"]).len() > 1;
-    if let Some(release) =
-        status["version"].as_str().filter(|release| is_cluster && revokes_live_leases(release))
+    if let Some(release) = status["version"].as_str().filter(|_| is_cluster)
+        && let Some(fault) = known_fault(release)
     {
         found(
-            format!("in etcd {release} a leader that stalls can revoke live leases, so two jobs can overlap"),
-            "upgrade to at least 3.4.31 or 3.5.13",
+            format!("in etcd {release} a leader that stalls can {fault}, so two jobs can overlap"),
+            "upgrade to at least 3.4.42, 3.5.28 or 3.6.9",
         );
     }
     if is_cluster && gateway.endpoints() == 1 {
@@ -63,16 +63,27 @@ pub fn findings(gateway: &mut Gateway, root: &str) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn revokes_live_leases(release: &str) -> bool {
-    let numbers: Vec<u32> = release.split('.').map_while(|number| number.parse().ok()).collect();
-    matches!(numbers[..], [3, 4, ..31] | [3, 5, ..13])
+fn known_fault(release: &str) -> Option<&'static str> {
+    let numbers: Vec<u32> = release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+    match numbers[..] {
+        [3, 4, ..31] | [3, 5, ..13] => Some("revoke live leases"),
+        [3, 4, ..42] | [3, 5, ..28] | [3, 6, ..9] => Some("answer with old data"),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::known_fault;
+
     #[test]
-    fn only_releases_before_the_fix_are_reported() {
-        let releases = ["3.4.30", "3.4.31", "3.5.12", "3.5.13", "3.6.0", "3.6.0-rc.1", ""];
-        assert_eq!(releases.map(super::revokes_live_leases), [true, false, true, false, false, false, false]);
+    fn only_releases_before_the_fixes_are_reported() {
+        for release in ["3.4.30", "3.5.12"] {
+            assert_eq!(known_fault(release), Some("revoke live leases"));
+        }
+        for release in ["3.4.31", "3.4.41", "3.5.13", "3.5.27", "3.6.0-rc.1", "3.6.8"] {
+            assert_eq!(known_fault(release), Some("answer with old data"));
+        }
+        assert_eq!(["3.4.42", "3.5.28", "3.6.9", "3.7.0", ""].map(known_fault), [None; 5]);
     }
 }

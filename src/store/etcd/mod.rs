@@ -5,5 +5,6 @@ mod gateway;
 mod inspect;
 mod json;
 mod open;
+mod transport;
 
 pub use self::open::opener;

@@ -9,24 +9,26 @@ use super::gateway::{EtcdCluster, Gateway};
 use crate::store::Result;
 use crate::store::access::{Access, Opener};
 use crate::store::blocking::{self, Server};
-use crate::store::tls::{SslMode, TlsFiles};
+use crate::store::tls::{self, ClientTls};
 use crate::store::url::Url;
 
 const DEFAULT_PORT: u16 = 2379;
 const DEFAULT_PREFIX: &str = "/cronlock";
+/// The flags of etcdctl.
+const SYNONYMS: [(&str, &str); 3] = [("cacert", "sslrootcert"), ("cert", "sslcert"), ("key", "sslkey")];
+const IGNORED: [&str; 4] = ["command-timeout", "dial-timeout", "keepalive-time", "keepalive-timeout"];
 
 pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
-    let encrypted = url.scheme == "etcds";
-    let files = TlsFiles::take_if(&mut url, encrypted)?;
-    url.refuse_other_options()?;
-    ensure!(
-        !url.hosts.is_empty() && url.hosts.iter().all(|host| !host.name.is_empty()),
-        "an etcd URL needs a host, as in etcd://HOST:2379"
-    );
-    if let Some(files) = files.as_ref().filter(|files| files.identity.is_some()) {
-        // The HTTP client would panic on a key that does not fit its certificate.
-        files.for_rustls(SslMode::Prefer)?;
+    for (theirs, ours) in SYNONYMS {
+        url.rename(theirs, ours);
     }
+    for name in IGNORED {
+        url.take(name);
+    }
+    let has_tls_scheme = url.scheme == "etcds";
+    let tls = tls::take_settings(&mut url, has_tls_scheme)?.map(ClientTls::load).transpose()?;
+    url.refuse_other_options()?;
+    ensure!(url.has_network_hosts(), "an etcd URL needs a host, as in etcd://HOST:2379");
     let login = match (url.user, url.password) {
         (Some(user), Some(password)) => Some((user, password)),
         (Some(_), None) => bail!("the etcd user has no password; add one, or use --password-file"),
@@ -34,15 +36,11 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         (None, password) if password.is_none() || password == access.password => None,
         (None, _) => bail!("an etcd password needs a user, as in etcd://USER:PASSWORD@HOST"),
     };
-    let scheme = if encrypted { "https" } else { "http" };
+    let scheme = if tls.is_some() { "https" } else { "http" };
     let endpoints =
         url.hosts.iter().map(|host| format!("{scheme}://{}", host.with_default_port(DEFAULT_PORT)));
-    let cluster = Arc::new(EtcdCluster {
-        endpoints: endpoints.collect(),
-        tls: files.as_ref().map(TlsFiles::for_http).transpose()?,
-        login,
-        token: Mutex::default(),
-    });
+    let cluster =
+        Arc::new(EtcdCluster { endpoints: endpoints.collect(), tls, login, token: Mutex::default() });
     let prefix = Some(url.path.trim_end_matches('/')).filter(|path| !path.is_empty());
     let root = format!("{}/{}", prefix.unwrap_or(DEFAULT_PREFIX), access.namespace);
     Ok(blocking::opener(Etcd { cluster, root }, access))

@@ -8,7 +8,7 @@ use redis::{Value, cmd};
 
 use super::address::NodeAddress;
 use super::connection::{Dialer, RedisConnection};
-use super::fault::{garbled, parse};
+use super::fault::{garbled, is_unsupported, parse};
 use super::witness::{self, Opinion};
 use crate::store::Result;
 
@@ -55,6 +55,9 @@ struct SlotRange {
 
 fn shards(link: &mut RedisConnection) -> Result<Vec<SlotRange>> {
     let [ranges] = link.ask([cmd("CLUSTER").arg("SLOTS")])?;
+    if is_unsupported(&ranges) {
+        return Ok(Vec::new());
+    }
     let shard = |range: Vec<Value>| {
         let [first, last, Value::Array(master), ..] = &range[..] else { return Err(garbled()) };
         let [host, port, id, ..] = &master[..] else { return Err(garbled()) };
@@ -68,8 +71,10 @@ fn shards(link: &mut RedisConnection) -> Result<Vec<SlotRange>> {
     parse::<Vec<Value>>(ranges)?.into_iter().map(|range| shard(parse(range)?)).collect()
 }
 
+/// A proxy that hides its shards, as Redis Enterprise's does, stands for all of them.
 pub fn masters(link: &mut RedisConnection) -> Result<Vec<NodeAddress>> {
-    Ok(shards(link)?.into_iter().map(|shard| shard.master).collect::<BTreeSet<_>>().into_iter().collect())
+    let masters: BTreeSet<_> = shards(link)?.into_iter().map(|shard| shard.master).collect();
+    Ok(if masters.is_empty() { vec![link.address.clone()] } else { masters.into_iter().collect() })
 }
 
 fn owner(link: &mut RedisConnection, slot: u16) -> Result<Option<String>> {
@@ -79,6 +84,10 @@ fn owner(link: &mut RedisConnection, slot: u16) -> Result<Option<String>> {
 /// Fails unless the other masters agree with the one behind `link` about who has `key`.
 pub fn confirm(dialer: &Dialer, link: &mut RedisConnection, key: &str) -> Result<()> {
     let [slot, id] = link.ask([cmd("CLUSTER").arg("KEYSLOT").arg(key), cmd("CLUSTER").arg("MYID")])?;
+    if is_unsupported(&id) {
+        // Behind a proxy there is nobody else to ask.
+        return Ok(());
+    }
     let (slot, id): (u16, String) = (parse(slot)?, parse(id)?);
     witness::poll(dialer, &masters(link)?, move |link| {
         Ok(match owner(link, slot)? {

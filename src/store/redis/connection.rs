@@ -1,23 +1,26 @@
-//! One connection to one server.
+//! One connection to one server. The `redis` crate packs the commands and parses the replies.
+//! The socket is ours, so that TLS is checked as on every other backend.
 
-use std::fs;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
-    RedisResult, TlsCertificates, Value, cmd,
-};
+use redis::{Cmd, Parser, RedisError, Value, cmd};
+use rustls::StreamOwned;
 
 use super::address::NodeAddress;
+use super::diagnosis;
 use super::fault::{self, parse};
-use crate::store::tls::{self, TlsFiles};
+use crate::store::tls::{self, ClientTls};
 use crate::store::url::Secret;
 use crate::store::{Fault, Result};
 
 /// It only ends the thread of a dead connection. Callers give up, or try elsewhere, much sooner.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(90);
+/// A server that says nothing at all for this long may be waiting for another protocol.
+const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct RedisLogin {
@@ -30,45 +33,25 @@ pub struct RedisLogin {
 pub struct Dialer {
     pub login: RedisLogin,
     pub db: u32,
-    pub tls: Option<TlsCertificates>,
-}
-
-/// The driver wants PEM text. It is parsed here too, so that a bad file is named before any call.
-pub fn certificates(files: &TlsFiles) -> anyhow::Result<TlsCertificates> {
-    let provider = tls::provider();
-    if files.roots.is_some() {
-        files.load_roots()?;
-    }
-    if let Some((chain, key)) = files.load_identity()? {
-        rustls::sign::CertifiedKey::from_der(chain, key, &provider).context("sslkey does not fit sslcert")?;
-    }
-    let client_tls = match &files.identity {
-        Some((cert, key)) => {
-            Some(ClientTlsConfig { client_cert: fs::read(cert)?, client_key: fs::read(key)? })
-        }
-        None => None,
-    };
-    Ok(TlsCertificates { client_tls, root_cert: files.roots.as_ref().map(fs::read).transpose()? })
+    pub tls: Option<Arc<ClientTls>>,
 }
 
 impl Dialer {
     pub fn dial(&self, address: &NodeAddress) -> Result<RedisConnection> {
-        let connection = self.open(address).map_err(|error| fault::of_link(address, &error))?;
-        let mut link = RedisConnection { connection, address: address.clone() };
-        // Not left to the driver, which takes any error here for a wrong password. Nor sent with
-        // the first call, which would then run as the wrong user or in the wrong database.
+        let mut link = RedisConnection::open(address, self.tls.as_deref())?;
+        // Not sent with the first call, which would then run as the wrong user or in the wrong database.
         let mut greeting = Vec::new();
         let RedisLogin { user, password } = &self.login;
         if user.is_some() || password.is_some() {
-            greeting.push(
-                cmd("AUTH").arg(user).arg(password.as_ref().map(Secret::current).unwrap_or_default()).take(),
-            );
+            let password = password.as_ref().map(Secret::current).unwrap_or_default();
+            greeting.push(cmd("AUTH").arg(user).arg(password).take());
         }
         if self.db != 0 {
             greeting.push(cmd("SELECT").arg(self.db).take());
         }
         if !greeting.is_empty() {
             link.exchange(&greeting)?.into_iter().try_for_each(parse::<()>)?;
+            link.has_served = false;
         }
         Ok(link)
     }
@@ -91,56 +74,107 @@ impl Dialer {
         }
         Err(worst)
     }
-
-    fn open(&self, address: &NodeAddress) -> RedisResult<Connection> {
-        let address = match (address.clone(), &self.tls) {
-            (NodeAddress::Tcp(host, port), Some(_)) => {
-                ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-            }
-            (NodeAddress::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
-            (NodeAddress::Unix(path), _) => ConnectionAddr::Unix(path),
-        };
-        let info = address
-            .into_connection_info()?
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true))
-            .set_redis_settings(RedisConnectionInfo::default().set_skip_set_lib_name());
-        let client = match &self.tls {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
-            None => Client::open(info)?,
-        };
-        let connection = client.get_connection_with_timeout(SILENCE_LIMIT)?;
-        connection.set_read_timeout(Some(SILENCE_LIMIT))?;
-        connection.set_write_timeout(Some(SILENCE_LIMIT))?;
-        Ok(connection)
-    }
 }
 
+trait ByteStream: Read + Write {}
+impl<T: Read + Write> ByteStream for T {}
+
 pub struct RedisConnection {
-    connection: Connection,
+    stream: Box<dyn ByteStream>,
+    parser: Parser,
     pub address: NodeAddress,
+    /// The socket under `stream`, until the server has sent its first byte on it.
+    unheard: Option<TcpStream>,
+    is_encrypted: bool,
+    /// It has answered more than a login, so the URL fits the server.
+    has_served: bool,
 }
 
 impl RedisConnection {
+    fn open(address: &NodeAddress, tls: Option<&ClientTls>) -> Result<Self> {
+        let broken = |error: io::Error| fault::of_link(address, &error.into());
+        let (stream, unheard): (Box<dyn ByteStream>, _) = match address {
+            NodeAddress::Unix(path) => {
+                let socket = UnixStream::connect(path).map_err(broken)?;
+                socket.set_read_timeout(Some(SILENCE_LIMIT)).map_err(broken)?;
+                socket.set_write_timeout(Some(SILENCE_LIMIT)).map_err(broken)?;
+                (Box::new(socket), None)
+            }
+            NodeAddress::Tcp(host, port) => {
+                let mut socket = tls::connect((&**host, *port), SILENCE_LIMIT).map_err(broken)?;
+                let unheard = Some(socket.try_clone().map_err(broken)?);
+                match tls {
+                    Some(tls) => {
+                        let mut session = tls::session(tls.current(), host)?;
+                        session.write_tls(&mut socket).map_err(broken)?;
+                        (Box::new(StreamOwned::new(session, socket)), unheard)
+                    }
+                    None => (Box::new(socket), unheard),
+                }
+            }
+        };
+        let (parser, address, is_encrypted) = (Parser::new(), address.clone(), tls.is_some());
+        let mut link = Self { stream, parser, address, unheard, is_encrypted, has_served: false };
+        if is_encrypted {
+            link.await_first_byte()?;
+        }
+        Ok(link)
+    }
+
     /// One round trip. An error that the server gives for a command is among the replies.
     pub fn exchange<'a>(&mut self, commands: impl IntoIterator<Item = &'a Cmd>) -> Result<Vec<Value>> {
         let packed: Vec<_> = commands.into_iter().map(Cmd::get_packed_command).collect();
         let mut replies = Vec::new();
-        let sent = self.connection.send_packed_command(&packed.concat());
-        let received = sent.and_then(|()| {
-            packed.iter().try_for_each(|_| self.connection.recv_response().map(|reply| replies.push(reply)))
-        });
-        match (received, replies.first()) {
-            (Ok(()), _) => Ok(replies),
-            // A server that is full, or in protected mode, says so and hangs up.
-            (Err(_), Some(Value::ServerError(error))) if fault::is_farewell(error) => {
-                Err(fault::of_reply(error))
-            }
-            (Err(error), _) => Err(fault::of_link(&self.address, &error)),
+        if let Err(error) = self.stream.write_all(&packed.concat()).and_then(|()| self.stream.flush()) {
+            return Err(self.broken(&error.into()));
         }
+        self.await_first_byte()?;
+        while replies.len() < packed.len() {
+            match (self.parser.parse_value(&mut self.stream), replies.first()) {
+                // Only after `track_flushes`. A watch takes any fault for news.
+                (Ok(Value::Push { .. }), _) => return Err(Fault::unreachable("a database was flushed")),
+                (Ok(reply), _) => replies.push(reply),
+                // A server that is full, or in protected mode, says so and hangs up.
+                (Err(_), Some(Value::ServerError(error))) if fault::is_farewell(error) => {
+                    return Err(fault::of_reply(error));
+                }
+                (Err(error), _) => return Err(self.broken(&error)),
+            }
+        }
+        self.has_served = true;
+        Ok(replies)
     }
 
     /// One round trip for a fixed number of commands.
     pub fn ask<const N: usize>(&mut self, commands: [&Cmd; N]) -> Result<[Value; N]> {
         self.exchange(commands)?.try_into().map_err(|_| fault::garbled())
+    }
+
+    /// Has `FLUSHDB` and `FLUSHALL` fail the exchange that is then under way, even a blocking one.
+    /// Returns false if the server will not tell of them.
+    pub fn track_flushes(&mut self) -> Result<bool> {
+        // Only version 3 of the protocol can push. With OPTIN no key is tracked, and flushes are all that comes.
+        let replies = self.ask([cmd("HELLO").arg(3), cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"])])?;
+        Ok(!replies.iter().any(|reply| matches!(reply, Value::ServerError(_))))
+    }
+
+    /// A server that expects TLS and a client that does not, or the reverse, can wait for each
+    /// other for ever. That is a mistake in the URL, and must not pass for an outage.
+    fn await_first_byte(&mut self) -> Result<()> {
+        let Some(socket) = self.unheard.take() else { return Ok(()) };
+        let is_silent = socket.set_read_timeout(Some(SUSPECT_AFTER)).is_ok()
+            && socket.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        if is_silent && let Some(refusal) = diagnosis::mismatch(&self.address, self.is_encrypted) {
+            return Err(refusal);
+        }
+        socket
+            .set_read_timeout(Some(SILENCE_LIMIT))
+            .map_err(|error| fault::of_link(&self.address, &error.into()))
+    }
+
+    fn broken(&self, error: &RedisError) -> Fault {
+        let mismatch =
+            if self.has_served { None } else { diagnosis::mismatch(&self.address, self.is_encrypted) };
+        mismatch.unwrap_or_else(|| fault::of_link(&self.address, error))
     }
 }

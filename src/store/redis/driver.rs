@@ -6,23 +6,26 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use redis::{Cmd, cmd};
+use redis::{Cmd, Value, cmd};
 
 use super::connection::SILENCE_LIMIT;
-use super::fault::{garbled, parse, says};
+use super::fault::{garbled, parse, parse_if_allowed, says};
+use super::info::ServerLife;
 use super::inspect;
 use super::nodes::{Extra, NodeReply, Nodes};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
+    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
 };
 
+const ANSWERING: &str = include_str!("answering.lua");
 const COMMIT: &str = include_str!("commit.lua");
 const RENEW: &str = include_str!("renew.lua");
 const ERASE: &str = include_str!("erase.lua");
 
 /// How long one BLPOP lasts. Its end shows that the connection is alive.
 const LISTEN_FOR: Duration = SILENCE_LIMIT.saturating_sub(Duration::from_secs(30));
+/// Well within the time for which newcomers wait after a flush.
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 pub struct RedisDriver {
@@ -81,6 +84,17 @@ impl RedisDriver {
         script.arg(put.len()).arg(put).arg(delete).take()
     }
 
+    /// How long the server has surely been answering without a flush. Redis tells neither when it
+    /// finished loading nor when it was flushed, so the first host to look leaves a note of the time.
+    /// `None` if we may not write one.
+    fn answering_for(&mut self, key: &str, life: &ServerLife) -> Result<Option<Duration>> {
+        // In a cluster the note must be on the node that has the key.
+        let beside = if self.nodes.is_cluster() { self.hash(key) } else { self.prefix.clone() };
+        let script =
+            cmd("EVAL").arg(ANSWERING).arg(1).arg(format!("{beside}:answering")).arg(&life.run_id).take();
+        Ok(parse_if_allowed(self.nodes.call(&script, Extra::Nothing)?.reply)?.map(Duration::from_millis))
+    }
+
     /// Whether the script that gave `answer` wrote. If it did, and `extra` asked, so have replicas.
     fn wrote(&mut self, key: &str, mut answer: NodeReply, extra: Extra) -> Result<bool> {
         let wrote = parse(std::mem::take(&mut answer.reply))?;
@@ -93,12 +107,24 @@ impl RedisDriver {
 
 impl Driver for RedisDriver {
     fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
-        snapshot(self.nodes.call(&self.reading(key, names), Extra::Clocks)?, names)
+        let mut answer = self.nodes.call(&self.reading(key, names), Extra::Clocks)?;
+        let life = answer.life.take();
+        let mut snapshot = snapshot(answer, names)?;
+        if let Some(life) = life {
+            snapshot.uptime = Some(life.uptime);
+            // A key that has a state has been written since any flush.
+            if life.may_have_just_loaded || (life.was_flushed && snapshot.state.is_none()) {
+                let answering = self.answering_for(key, &life)?;
+                snapshot.uptime = Some(answering.map_or(life.uptime, |known| known.min(life.uptime)));
+            }
+        }
+        Ok(snapshot)
     }
 
     fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
         // Indexed before, in case we die, and again after, in case an erase came between.
-        let index_by_hand = self.nodes.is_cluster() && version == Version::ABSENT;
+        let was_cluster = self.nodes.is_cluster();
+        let index_by_hand = was_cluster && version == Version::ABSENT;
         if index_by_hand {
             self.update_index("SADD", key)?;
         }
@@ -107,6 +133,9 @@ impl Driver for RedisDriver {
         let next = Version::random();
         let mut answer =
             self.nodes.call(&self.committing(key, [version, next], change, &change.wake), extra)?;
+        if says(&answer.reply, "CROSSSLOT") && !was_cluster {
+            return self.commit(key, version, change);
+        }
         if says(&answer.reply, "TRYAGAIN") {
             // While a slot moves, a script can have only one key in it. Bells are mere hints.
             answer = self.nodes.call(&self.committing(key, [version, next], change, &[]), extra)?;
@@ -131,7 +160,12 @@ impl Driver for RedisDriver {
     fn erase(&mut self, key: &str, version: Version) -> Result<bool> {
         let script =
             cmd("EVAL").arg(ERASE).arg(2).arg(&self.hash_and_index(key)).arg(key).arg(version.0).take();
-        let erased = parse(self.nodes.call(&script, Extra::Nothing)?.reply)?;
+        let was_cluster = self.nodes.is_cluster();
+        let reply = self.nodes.call(&script, Extra::Nothing)?.reply;
+        if says(&reply, "CROSSSLOT") && !was_cluster {
+            return self.erase(key, version);
+        }
+        let erased = parse(reply)?;
         if erased && self.nodes.is_cluster() {
             self.update_index("SREM", key)?;
             if self.read(key, &[])?.state.is_some() {
@@ -162,13 +196,23 @@ impl Driver for RedisDriver {
     }
 
     fn listen(&mut self, key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
+        let (bell, exists) = (self.bell(key, lease), cmd("EXISTS").arg(self.hash(key)).take());
+        let node = self.nodes.call(&exists, Extra::Nothing)?.from;
+        let link = self.nodes.link(&node)?;
+        // A flush rings no bell. Where the server will not tell of one, we look for the key.
+        let block_for = if link.track_flushes()? { LISTEN_FOR } else { POLL_EVERY };
         // A bell stays rung until it is popped, so none is missed between two pops.
-        let pop = cmd("BLPOP").arg(self.bell(key, lease)).arg(LISTEN_FOR.as_secs()).take();
+        let pop = cmd("BLPOP").arg(bell).arg(block_for.as_secs()).take();
         while notify() {
-            match parse(self.nodes.call(&pop, Extra::Nothing)?.reply) {
-                // Connecting again would not get BLPOP allowed.
-                Err(Fault::Refused(_)) => std::thread::sleep(POLL_EVERY),
-                result => result?,
+            for _ in 0..LISTEN_FOR.as_secs() / block_for.as_secs() {
+                let [popped, found] = link.ask([&pop, &exists])?;
+                match parse_if_allowed::<Value>(popped)? {
+                    Some(Value::Nil) if found != Value::Int(0) => continue,
+                    Some(_) => {}
+                    // Connecting again would not get BLPOP allowed.
+                    None => std::thread::sleep(POLL_EVERY),
+                }
+                break;
             }
         }
         Ok(())
@@ -189,8 +233,7 @@ fn snapshot(answer: NodeReply, names: &[String]) -> Result<Snapshot> {
     let version =
         version.map_or(Ok(Version::ABSENT), |text| text.parse().map(Version)).map_err(|_| garbled())?;
     let entries = names.iter().zip(fields).filter_map(|(name, value)| Some((name.clone(), value?))).collect();
-    let mut snapshot =
-        Snapshot { version, now, state, entries, uptime: answer.uptime, ..Snapshot::default() };
+    let mut snapshot = Snapshot { version, now, state, entries, ..Snapshot::default() };
     for lease in expiries.unwrap_or_default().split_whitespace() {
         let parts = lease.split_once('=').and_then(|(id, expiry)| id.parse().ok().zip(expiry.parse().ok()));
         let (id, expiry): (LeaseId, i128) = parts.ok_or_else(garbled)?;

@@ -12,15 +12,38 @@ use crate::store::{Fault, Result, tls};
 pub const USE_THE_MASTER: &str = "name the master in the URL, or use redis+sentinel://";
 const LOG_IN: &str = "check the user and password in the URL or the password file";
 const GRANT: &str = "give the user the ACL rules in docs/backends/redis.md";
-const USE_CLUSTER: &str = "this is a cluster, so use redis+cluster://";
-const FULL: &str = "max number of clients";
+/// Redis's words, and Upstash's.
+const FULL: [&str; 2] = ["max number of clients", "max concurrent connections"];
 
 /// Words of the errors that pass by themselves. Redis 6 wraps a script's errors in text of its
 /// own, so the first word is not enough to go by.
-const PASSING: [&str; 9] =
-    ["LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN", "MASTERDOWN", "NOREPLICAS", "UNBLOCKED", "READONLY", FULL];
+const PASSING: [&str; 20] = [
+    "LOADING",
+    "BUSY",
+    "TRYAGAIN",
+    "NOREPLICAS",
+    // A master has become a replica, perhaps in the middle of our call.
+    "READONLY",
+    "MASTERDOWN",
+    "UNBLOCKED",
+    "replica instances",
+    "slave instances",
+    "readonly replica",
+    // A cluster is changing.
+    "CLUSTERDOWN",
+    "cluster is down",
+    "non local key",
+    // A proxy has lost the server behind it, or holds us back.
+    "no upstream host",
+    "upstream failure",
+    "Connection refused",
+    "Connection reset",
+    "Connection timed out",
+    "THROTTLED",
+    "temporarily rate-limited",
+];
 
-const REMEDIES: [(&str, &str); 13] = [
+const REMEDIES: [(&str, &str); 11] = [
     ("WRONGPASS", LOG_IN),
     ("NOAUTH", LOG_IN),
     ("AUTH", LOG_IN),
@@ -30,9 +53,7 @@ const REMEDIES: [(&str, &str); 13] = [
     ("OOM", "free some memory, or raise maxmemory"),
     ("WRONGTYPE", "something else wrote under cronlock's names; remove that, or use another --namespace"),
     ("MISCONF", "check the server's disk"),
-    ("MOVED", USE_CLUSTER),
-    ("CROSSSLOT", USE_CLUSTER),
-    ("cluster mode", USE_CLUSTER),
+    ("cluster mode", "a cluster has only database 0, so use --namespace instead"),
     ("DB index", "choose a database that the server has"),
 ];
 
@@ -52,6 +73,14 @@ pub fn parse_if_allowed<T: FromRedisValue>(reply: Value) -> Result<Option<T>> {
     }
 }
 
+/// Whether the server lacks a command. One that an ACL denies is a mistake to report instead.
+pub fn is_unsupported(reply: &Value) -> bool {
+    match reply {
+        Value::ServerError(error) => error.code() == "ERR" && matches!(of_reply(error), Fault::Refused(_)),
+        _ => false,
+    }
+}
+
 pub fn garbled() -> Fault {
     Fault::refused(
         "the server's reply is not what cronlock stores or Redis sends; \
@@ -64,7 +93,7 @@ pub fn says(reply: &Value, words: &str) -> bool {
 }
 
 pub fn is_farewell(error: &ServerError) -> bool {
-    error.code() == "DENIED" || text_of(error).contains(FULL)
+    error.code() == "DENIED" || FULL.iter().any(|words| text_of(error).contains(words))
 }
 
 pub fn of_reply(error: &ServerError) -> Fault {
@@ -72,7 +101,8 @@ pub fn of_reply(error: &ServerError) -> Fault {
     if error.code() == "DENIED" {
         return Fault::refused("Redis is in protected mode; give it a password");
     }
-    if PASSING.iter().any(|word| text.contains(word)) {
+    if matches!(error.code(), "MOVED" | "ASK") || PASSING.iter().chain(&FULL).any(|word| text.contains(word))
+    {
         return Fault::Unreachable(text);
     }
     let remedy = REMEDIES.iter().find(|(word, _)| text.contains(word)).map(|(_, remedy)| *remedy);
@@ -100,7 +130,6 @@ pub fn of_link(address: &NodeAddress, error: &RedisError) -> Fault {
         (_, NodeAddress::Unix(_)) if is_forbidden => {
             Fault::refused(format!("{address}: {error}; this user must be able to write to the socket"))
         }
-        (ErrorKind::InvalidClientConfig, _) => Fault::refused(format!("{address}: {error}; check the URL")),
         (ErrorKind::Parse, _) => {
             Fault::refused(format!("{address} does not speak Redis; check the port and the scheme"))
         }

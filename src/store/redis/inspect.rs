@@ -1,31 +1,14 @@
-//! What a server tells of itself.
-
-use std::time::Duration;
+//! What can be seen to be unsafe about a server.
 
 use redis::{Value, cmd};
 
 use super::connection::RedisConnection;
-use super::fault::parse_if_allowed;
+use super::fault::{is_unsupported, parse_if_allowed};
+use super::info::ServerInfo;
 use crate::store::{Finding, Result};
 
-/// The reply to INFO.
-pub struct ServerInfo(pub String);
-
-impl ServerInfo {
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-    }
-
-    /// A replica that is still loading its copy cannot acknowledge a write.
-    pub fn online_replicas(&self) -> usize {
-        self.0.lines().filter(|line| line.starts_with("slave") && line.contains("state=online")).count()
-    }
-
-    /// Redis subtracts whole seconds, so its figure may be up to one too high.
-    pub fn uptime(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.get("uptime_in_seconds")?.parse::<u64>().ok()?.saturating_sub(1)))
-    }
-}
+/// How many keys are drawn to see whether another program uses the database.
+const SAMPLED_KEYS: usize = 20;
 
 pub fn findings(link: &mut RedisConnection) -> Result<Vec<Finding>> {
     let names = ["maxmemory-policy", "appendonly", "save", "min-replicas-to-write"];
@@ -35,6 +18,9 @@ pub fn findings(link: &mut RedisConnection) -> Result<Vec<Finding>> {
     let info = parse_if_allowed(info)?.map(ServerInfo);
     let reported = |name| info.as_ref().and_then(|info| info.get(name));
 
+    let [waited] = link.ask([cmd("WAIT").arg(0).arg(1)])?;
+    let is_shared = is_shared(link)?;
+
     let mut findings = Vec::new();
     let mut add = |problem: &str, remedy: &str| {
         findings.push(Finding { problem: format!("{} {problem}", link.address), remedy: remedy.into() });
@@ -43,6 +29,24 @@ pub fn findings(link: &mut RedisConnection) -> Result<Vec<Finding>> {
         add(
             "denies INFO, so cronlock cannot tell that it has just restarted, nor count its replicas",
             "allow +info",
+        );
+    }
+    if is_shared {
+        add(
+            "has other programs' keys in this database, and their FLUSHDB would erase locks, claims and history",
+            "give cronlock a database of its own, as in redis://HOST/5, or a server of its own",
+        );
+    }
+    if reported("upstash_version").is_some() {
+        add(
+            "is Upstash, whose replicas may answer with old data, so that a job can run twice",
+            "use it only for jobs that can bear that, or as one member of a quorum",
+        );
+    }
+    if is_unsupported(&waited) && info.as_ref().is_some_and(|info| info.online_replicas() > 0) {
+        add(
+            "has a replica and no WAIT command, so a failover can lose the latest locks and firings",
+            "use a server that has WAIT, or make this one a member of a quorum",
         );
     }
     let policy = setting(policy)?;
@@ -70,6 +74,12 @@ pub fn findings(link: &mut RedisConnection) -> Result<Vec<Finding>> {
         );
     }
     Ok(findings)
+}
+
+fn is_shared(link: &mut RedisConnection) -> Result<bool> {
+    let is_foreign =
+        |reply: &Value| matches!(reply, Value::BulkString(key) if !key.starts_with(b"cronlock:"));
+    Ok(link.exchange([&cmd("RANDOMKEY"); SAMPLED_KEYS])?.iter().any(is_foreign))
 }
 
 fn setting(reply: Value) -> Result<Option<String>> {

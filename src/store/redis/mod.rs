@@ -3,11 +3,14 @@
 mod address;
 mod cluster;
 mod connection;
+mod diagnosis;
 mod driver;
 mod fault;
+mod info;
 mod inspect;
 mod nodes;
 mod open;
+mod options;
 mod sentinel;
 mod witness;
 

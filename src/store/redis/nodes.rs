@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
 use redis::{Cmd, Value, cmd};
 
 use super::address::NodeAddress;
 use super::cluster::{self, Redirect, RedisCluster};
 use super::connection::{Dialer, RedisConnection};
-use super::fault::{self, USE_THE_MASTER, parse, parse_if_allowed, says};
-use super::inspect::ServerInfo;
+use super::fault::{self, USE_THE_MASTER, is_unsupported, parse, parse_if_allowed, says};
+use super::info::{ServerInfo, ServerLife};
 use super::sentinel::{MasterTerm, Sentinels};
 use crate::store::{Fault, Result};
 
@@ -20,7 +19,8 @@ const MAX_REDIRECTS: usize = 5;
 
 /// How the master is found.
 pub enum Topology {
-    Single(NodeAddress),
+    /// One address. It may turn out to be that of a cluster, since providers do not say so in their URLs.
+    Single(RedisCluster),
     Sentinel(Sentinels),
     Cluster(RedisCluster),
 }
@@ -33,6 +33,8 @@ pub struct Nodes {
     current: NodeAddress,
     /// Under Sentinel, what made `current` the master.
     term: MasterTerm,
+    /// Keys are spread over slots, and a script can use only one.
+    is_cluster: bool,
 }
 
 struct RedisNode {
@@ -45,7 +47,7 @@ struct RedisNode {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extra {
     Nothing,
-    /// The time and the uptime.
+    /// The time, and what the server may have forgotten.
     Clocks,
     /// For [`Nodes::secure`].
     Acknowledgements,
@@ -55,16 +57,15 @@ pub struct NodeReply {
     pub reply: Value,
     /// The server's clock just before, in seconds and microseconds.
     pub time: Option<(i64, i64)>,
-    pub uptime: Option<Duration>,
-    from: NodeAddress,
+    pub life: Option<ServerLife>,
+    pub from: NodeAddress,
     acknowledged: Option<Value>,
 }
 
 impl Nodes {
     pub fn connect(topology: &Arc<Topology>, dialer: &Dialer, attempt: usize) -> Result<Self> {
         let (link, term) = match &**topology {
-            Topology::Single(address) => (dialer.dial(address)?, MasterTerm::default()),
-            Topology::Cluster(cluster) => {
+            Topology::Single(cluster) | Topology::Cluster(cluster) => {
                 (dialer.dial_any(&cluster.seeds, attempt, Ok)?, MasterTerm::default())
             }
             Topology::Sentinel(sentinels) => {
@@ -74,11 +75,12 @@ impl Nodes {
         };
         let current = link.address.clone();
         let nodes = [(current.clone(), RedisNode { link, replicas: 0 })].into();
-        Ok(Self { topology: topology.clone(), dialer: dialer.clone(), nodes, current, term })
+        let is_cluster = matches!(**topology, Topology::Cluster(_));
+        Ok(Self { topology: topology.clone(), dialer: dialer.clone(), nodes, current, term, is_cluster })
     }
 
     pub fn is_cluster(&self) -> bool {
-        matches!(*self.topology, Topology::Cluster(_))
+        self.is_cluster
     }
 
     pub fn masters(&mut self) -> Result<Vec<NodeAddress>> {
@@ -114,7 +116,11 @@ impl Nodes {
                 let commands = batch.iter().map(|(_, command)| *command);
                 let (is_master, replies) = self.node(&target.to)?.run(commands, target.once, extra)?;
                 for ((index, command), answer) in batch.into_iter().zip(replies) {
-                    match Redirect::of(&answer.reply, &target.to).filter(|_| self.is_cluster()) {
+                    let redirect = Redirect::of(&answer.reply, &target.to);
+                    self.is_cluster |= redirect.is_some()
+                        || says(&answer.reply, "CROSSSLOT")
+                        || answer.life.as_ref().is_some_and(|life| life.is_cluster_node);
+                    match redirect {
                         Some(next) => pending.entry(next).or_default().push((index, command)),
                         None if !is_master => return Err(self.not_a_master(&target.to)),
                         None => drop(answers.insert(index, answer)),
@@ -130,9 +136,10 @@ impl Nodes {
 
     fn not_a_master(&self, address: &NodeAddress) -> Fault {
         match *self.topology {
-            Topology::Single(_) => {
-                Fault::refused(format!("{address} is a read-only replica; {USE_THE_MASTER}"))
-            }
+            // After a managed failover, a name leads to the old master for a while.
+            Topology::Single(_) => Fault::unreachable(format!(
+                "{address} is a read-only replica; if that lasts, {USE_THE_MASTER}"
+            )),
             _ => Fault::unreachable(format!("{address} is a replica now")),
         }
     }
@@ -143,6 +150,7 @@ impl Nodes {
     /// unknown to this master, so then those who would have promoted it are asked.
     pub fn secure(&mut self, key: &str, answer: NodeReply) -> Result<()> {
         let (topology, dialer) = (self.topology.clone(), self.dialer.clone());
+        let is_cluster = self.is_cluster;
         let node = self.node(&answer.from)?;
         let replicas = node.replicas;
         let acknowledged: usize = match answer.acknowledged {
@@ -155,7 +163,9 @@ impl Nodes {
             return Err(Fault::unreachable(format!("no replica of {} acknowledged the write", answer.from)));
         }
         match &*topology {
-            Topology::Cluster(cluster) if acknowledged < cluster.most_replicas(&answer.from, replicas) => {
+            Topology::Single(cluster) | Topology::Cluster(cluster)
+                if is_cluster && acknowledged < cluster.most_replicas(&answer.from, replicas) =>
+            {
                 cluster::confirm(&dialer, &mut node.link, key)
             }
             Topology::Sentinel(sentinels) => {
@@ -178,7 +188,9 @@ impl RedisNode {
         // Where INFO is denied, a WAIT for nobody tells of replicas, and fails on a replica.
         let mut before = vec![cmd("INFO").arg("replication").take(), wait_for(0)];
         if extra == Extra::Clocks {
-            before.extend([cmd("INFO").arg("server").take(), cmd("TIME")]);
+            // Redis 6 takes one section at a time.
+            before.extend(ServerLife::SECTIONS.map(|section| cmd("INFO").arg(section).take()));
+            before.push(cmd("TIME"));
         }
         let after = (extra == Extra::Acknowledgements && self.replicas > 0).then(|| wait_for(self.replicas));
         let permit = asking.then(|| cmd("ASKING"));
@@ -191,24 +203,29 @@ impl RedisNode {
         let mut is_master = !says(&waited, "replica instances");
         self.replicas = match replication {
             Some(info) => {
-                is_master &= info.get("role") != Some("slave");
-                info.online_replicas()
+                info.refuse_several_writers()?;
+                is_master &= !info.is_replica();
+                // Some hosted servers list a replica and have no WAIT. `inspect` reports that.
+                if is_unsupported(&waited) { 0 } else { info.online_replicas() }
             }
             None => self.replicas.max(parse_if_allowed(waited)?.unwrap_or(0)),
         };
-        let (uptime, time) = match extra {
-            Extra::Clocks => {
-                (parse_if_allowed(next())?.and_then(|text| ServerInfo(text).uptime()), parse(next())?)
+        let (mut life, mut time) = (None, None);
+        if extra == Extra::Clocks {
+            let mut info = ServerInfo(String::new());
+            for _ in ServerLife::SECTIONS {
+                info.0 += &parse_if_allowed::<Option<String>>(next())?.flatten().unwrap_or_default();
             }
-            _ => (None, None),
-        };
+            info.refuse_several_writers()?;
+            (life, time) = (ServerLife::of(&info), parse(next())?);
+        }
         let stride = 1 + usize::from(asking);
         let answers = replies.skip(stride - 1).step_by(stride).map(|reply| {
             is_master &= !says(&reply, "READONLY");
             NodeReply {
                 reply,
                 time,
-                uptime,
+                life: life.clone(),
                 from: self.link.address.clone(),
                 acknowledged: acknowledged.clone(),
             }

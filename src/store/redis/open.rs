@@ -13,7 +13,7 @@ use super::sentinel::Sentinels;
 use crate::store::Result;
 use crate::store::access::{Access, Opener};
 use crate::store::blocking::{self, Server};
-use crate::store::tls::TlsFiles;
+use crate::store::tls::{self, ClientTls};
 use crate::store::url::{Secret, Url};
 
 const PORT: u16 = 6379;
@@ -28,8 +28,8 @@ struct Deployment {
 pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
     let (protocol, kind) = url.scheme.split_once('+').unwrap_or((&url.scheme, ""));
     let (encrypted, kind) = (protocol == "rediss", kind.to_owned());
-    let tls =
-        TlsFiles::take_if(&mut url, encrypted)?.as_ref().map(super::connection::certificates).transpose()?;
+    super::options::translate(&mut url)?;
+    let tls = tls::take_settings(&mut url, encrypted)?.map(ClientTls::load).transpose()?;
     let path = url.path.trim_matches('/').to_owned();
     let (topology, db_in_path) = match &*kind {
         "unix" => {
@@ -37,7 +37,8 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
                 url.hosts.is_empty() && !path.is_empty(),
                 "give the socket's absolute path, as in redis+unix:///run/redis/redis.sock"
             );
-            (Topology::Single(NodeAddress::Unix(url.path.clone().into())), "")
+            ensure!(tls.is_none(), "a Unix socket has no TLS; remove sslmode");
+            (Topology::Single(RedisCluster::new(vec![NodeAddress::Unix(url.path.clone().into())])), "")
         }
         "sentinel" => {
             let (master, db) = path.split_once('/').unwrap_or((&path, ""));
@@ -48,7 +49,7 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         }
         "cluster" => (Topology::Cluster(RedisCluster::new(addresses(&url, PORT)?)), &*path),
         _ => match <[_; 1]>::try_from(addresses(&url, PORT)?) {
-            Ok([address]) => (Topology::Single(address), &*path),
+            Ok([address]) => (Topology::Single(RedisCluster::new(vec![address])), &*path),
             Err(_) => bail!(
                 "a {}:// URL has one host; for more, use redis+sentinel://, redis+cluster:// or a quorum",
                 url.scheme
@@ -63,10 +64,8 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
     Ok(blocking::opener(Deployment { topology: Arc::new(topology), dialer, namespace }, access))
 }
 
-/// There is no default host: `redis://$UNSET` would lock each machine by itself.
 fn addresses(url: &Url, default_port: u16) -> anyhow::Result<Vec<NodeAddress>> {
-    let is_named = !url.hosts.is_empty() && url.hosts.iter().all(|host| !host.name.is_empty());
-    ensure!(is_named, "the URL lacks a host, as in {}://HOST:{default_port}", url.scheme);
+    ensure!(url.has_network_hosts(), "the URL lacks a host, as in {}://HOST:{default_port}", url.scheme);
     Ok(url
         .hosts
         .iter()

@@ -16,14 +16,16 @@ use zookeeper_client::{Connector, Error, SessionInfo, SessionState};
 
 use super::client::CountingClient;
 use super::fault::refusal;
+use crate::store::url::Secret;
 use crate::store::{Fault, Notifier, panics};
 
 pub struct Ensemble {
     /// Never empty.
     pub addresses: Vec<String>,
     pub connector: Connector,
+    pub login: Option<(String, Secret)>,
     #[cfg(feature = "zookeeper-tls")]
-    pub tls: Option<super::tls::Tls>,
+    pub tls: Option<crate::store::tls::Reloading<super::tls::Tls>>,
 }
 
 pub enum NotConnected {
@@ -40,11 +42,14 @@ impl Ensemble {
     ) -> Result<CountingClient, NotConnected> {
         let address = &self.addresses[server % self.addresses.len()];
         let mut connector = self.connector.clone().with_fail_eagerly();
+        if let Some((user, password)) = &self.login {
+            connector = connector.with_auth("digest", format!("{user}:{}", password.current()).as_bytes());
+        }
         if let Some(session) = session {
             connector = connector.with_session(session);
         }
         #[cfg(feature = "zookeeper-tls")]
-        if let Some(tls) = &self.tls {
+        if let Some(tls) = self.tls.as_ref().map(|tls| tls.current()) {
             return match connector.with_tls(tls.options.clone()).secure_connect(address).await {
                 Ok(client) => Ok(CountingClient::new(client)),
                 Err(Error::SessionExpired) => Err(NotConnected::Expired),

@@ -12,7 +12,7 @@ use super::session::ZkSession;
 use super::store::ZooKeeper;
 use super::tree::Tree;
 use crate::store::access::{Access, Opener};
-use crate::store::tls::TlsFiles;
+use crate::store::tls::{self, SslMode};
 use crate::store::url::Url;
 
 const DEFAULT_PORT: u16 = 2181;
@@ -21,13 +21,14 @@ const DEFAULT_CHROOT: &str = "/cronlock";
 const LONGEST_SESSION: Duration = Duration::from_millis(i32::MAX as u64);
 
 pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
-    let encrypted = url.scheme == "zks";
-    let files = TlsFiles::take_if(&mut url, encrypted)?;
-    url.refuse_other_options()?;
+    let has_tls_scheme = url.scheme == "zks";
+    let (mode, files) = tls::take_settings(&mut url, has_tls_scheme)?.unzip();
     ensure!(
-        !url.hosts.is_empty() && url.hosts.iter().all(|host| !host.name.is_empty()),
-        "a ZooKeeper URL needs a host, as in zk://HOST:2181"
+        mode.is_none_or(|mode| mode == SslMode::VerifyFull),
+        "the ZooKeeper driver always checks a certificate and its name; remove sslmode, or say verify-full"
     );
+    url.refuse_other_options()?;
+    ensure!(url.has_network_hosts(), "a ZooKeeper URL needs a host, as in zk://HOST:2181");
     let chroot = Some(url.path.trim_end_matches('/')).filter(|path| !path.is_empty());
     let chroot = chroot.unwrap_or(DEFAULT_CHROOT);
     ensure!(
@@ -35,12 +36,12 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
         "the chroot of a ZooKeeper URL must be a plain path, as in zk://HOST/apps/cronlock"
     );
 
-    let mut connector = zookeeper_client::Client::connector()
+    let connector = zookeeper_client::Client::connector()
         .with_session_timeout(access.timing.lease.ttl.min(LONGEST_SESSION));
-    let mut acls = Acls::anyone_all();
+    let (mut login, mut acls) = (None, Acls::anyone_all());
     match (&url.user, &url.password) {
         (Some(user), Some(password)) => {
-            connector = connector.with_auth("digest", format!("{user}:{}", password.expose()).as_bytes());
+            login = Some((user.clone(), password.clone()));
             acls = Acls::creator_all();
         }
         (Some(_), None) => bail!("the ZooKeeper user has no password; add one, or use --password-file"),
@@ -55,8 +56,9 @@ pub fn opener(mut url: Url, access: &Access) -> anyhow::Result<Opener> {
     let servers = Arc::new(Ensemble {
         addresses: url.hosts.iter().map(|host| host.with_default_port(DEFAULT_PORT)).collect(),
         connector,
+        login,
         #[cfg(feature = "zookeeper-tls")]
-        tls: files.as_ref().map(super::tls::Tls::load).transpose()?,
+        tls: files.map(|files| tls::Reloading::new(files, super::tls::Tls::load)).transpose()?,
     });
     let tree = Tree { root: format!("{chroot}/{}", access.namespace), acls };
     let (hedge_after, ttl) = (access.timing.hedge_after, access.timing.lease.ttl);

@@ -16,6 +16,7 @@ use crate::store::tls::{SslMode, TlsFiles, refusal};
 
 const DIAGNOSIS_LIMIT: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Tls {
     pub options: TlsOptions,
     config: Arc<ClientConfig>,

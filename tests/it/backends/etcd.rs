@@ -12,7 +12,7 @@ use super::consensus::{self, Holder, LONG_TTL};
 use super::{assert_rejected, state};
 use crate::servers::LOOPBACK;
 use crate::servers::etcd::{Cluster, single};
-use crate::support::pki::{Authority, Issued};
+use crate::support::pki::{Authority, Issued, self_signed};
 use crate::support::process::folder;
 use crate::support::store::{assert_refused, open, read, try_url, write};
 use crate::support::{block_on, unique};
@@ -149,6 +149,29 @@ fn tls_checks_both_ends() {
     try_url(&as_root(&identity)).unwrap();
     let named = ours.issue(Some("me"), &[]);
     assert_refused(&as_root(&self::identity(&named, &named)), "without a common name");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_self_signed_certificate_is_checked_as_sslmode_says() {
+    let folder = folder();
+    let [own, other] = ["own", "other"].map(|name| self_signed(folder.path(), name));
+    let flags = [format!("--cert-file={}", own.cert.display()), format!("--key-file={}", own.key.display())];
+    let server = Cluster::start_on(&[LOOPBACK], &[&flags[0], &flags[1]]);
+    let url = |host: &str, options: &str| format!("etcds://{host}:{}?{options}", server.ports()[0]);
+    let (own, other) = (own.cert.display(), other.cert.display());
+    try_url(&url("127.0.0.1", &format!("cacert={own}&dial-timeout=2s"))).unwrap();
+    try_url(&url("localhost", &format!("sslrootcert={own}&sslmode=verify-ca"))).unwrap();
+    try_url(&url("localhost", "sslmode=require")).unwrap();
+    assert_refused(&url("localhost", &format!("sslrootcert={own}")), "host name");
+    assert_refused(&url("127.0.0.1", &format!("sslrootcert={other}")), "name it in sslrootcert");
+    assert_refused(&format!("etcd://127.0.0.1:{}", server.ports()[0]), "use etcds://");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn tls_to_a_plain_port_is_no_outage() {
+    assert_refused(&POOL.get(single).urls[0].replace("etcd:", "etcds:"), "TLS");
 }
 
 #[test]

@@ -49,3 +49,13 @@ fn params(common_name: Option<&str>, hosts: &[&str]) -> CertificateParams {
     }
     params
 }
+
+/// What `openssl req -x509` makes for 127.0.0.1: a certificate that is marked as an authority.
+pub fn self_signed(folder: &Path, name: &str) -> Issued {
+    let (mut params, key) = (params(Some(name), &["127.0.0.1"]), KeyPair::generate().unwrap());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let issued = Issued { cert: folder.join(format!("{name}.crt")), key: folder.join(format!("{name}.key")) };
+    fs::write(&issued.cert, params.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(&issued.key, key.serialize_pem()).unwrap();
+    issued
+}

@@ -27,10 +27,6 @@ fn keys_spread_over_all_nodes_from_one_living_seed() {
         let found = open(&url, "n").scan().await.unwrap();
         assert_eq!(found.iter().filter(|(key, found)| found.state.as_ref() == Some(key)).count(), 1000);
         assert_eq!(store.inspect().await.unwrap().len(), 3);
-
-        let stranger = &cluster.nodes[(owner(&cluster) + 1) % 3];
-        let refusal = open(&stranger.url(), "n").read("k", &[]).await.unwrap_err();
-        assert!(refusal.to_string().contains("redis+cluster://"), "{refusal}");
     });
     assert!(cluster.nodes.iter().all(|node| node.run::<usize>(&["DBSIZE"]) > 200));
 }

@@ -2,6 +2,8 @@
 
 mod access;
 mod cluster;
+mod forgetting;
+mod hosted;
 mod sentinel;
 mod single;
 

@@ -6,6 +6,7 @@ use cronlock::store::{Change, Commit, Fault, LeaseChange, Notifier, Renewal, Sto
 
 use super::{assert_renews, assert_unreachable, hold, new_lease, starting, state, wake};
 use crate::servers::redis::Redis;
+use crate::support::process::free_port;
 use crate::support::relay::Relay;
 use crate::support::store::{assert_refused, open, read, write};
 use crate::support::{block_on, wait_until};
@@ -176,13 +177,60 @@ fn a_crowded_or_busy_server_is_worth_another_try() {
 
 #[test]
 #[ignore = "needs a server: see tests/run.sh"]
-fn a_replica_is_refused_even_for_reads() {
+fn a_replica_is_an_outage_even_for_reads() {
     let redis = Redis::start(&[]);
     let replica = redis.replica(&["user blind on nopass ~* +@all -info"]);
     for url in [replica.url(), format!("redis://blind@127.0.0.1:{}", replica.port)] {
         let result = block_on(async { open(&url, "n").read("k", &[]).await });
-        assert!(matches!(&result, Err(Fault::Refused(text)) if text.contains("replica")), "{result:?}");
+        assert_unreachable(result, "replica");
     }
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn each_stage_of_a_failover_is_an_outage() {
+    let redis = Redis::start(&[]);
+    block_on(async {
+        let store = &mut *open(&redis.url(), "n");
+        let lease = hold(store, "k").await;
+        let nobody = free_port().to_string();
+        for (stage, undo) in [
+            (
+                vec!["CONFIG", "SET", "min-replicas-to-write", "1"],
+                vec!["CONFIG", "SET", "min-replicas-to-write", "0"],
+            ),
+            (vec!["REPLICAOF", "127.0.0.1", &nobody], vec!["PING"]),
+            (vec!["CONFIG", "SET", "replica-serve-stale-data", "no"], vec!["REPLICAOF", "NO", "ONE"]),
+        ] {
+            redis.run::<()>(&stage);
+            assert_unreachable(store.renew("k", lease).await, "");
+            assert_unreachable(store.commit("new", Version::ABSENT, &state("{}")).await, "");
+            redis.run::<()>(&undo);
+        }
+        assert_renews(store, "k", lease).await;
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn an_expiry_that_is_too_far_ahead_shows_and_is_put_right() {
+    let redis = Redis::start(&[]);
+    block_on(async {
+        let store = &mut *open(&redis.url(), "n");
+        let lease = hold(store, "k").await;
+        for by_renewal in [true, false] {
+            // As after the server's clock has been set back by an hour.
+            let expiry = jiff::Timestamp::now().as_millisecond() + 3_900_000;
+            redis.run::<()>(&["HSET", "cronlock:n:{key:k}", "leases", &format!("{}={expiry}", lease.id)]);
+            assert!(read(store, "k", &[]).await.time_left[&lease.id] > lease.ttl * 10);
+            if by_renewal {
+                assert_renews(store, "k", lease).await;
+            } else {
+                write(store, "k", starting(lease)).await;
+            }
+            assert!((lease.ttl / 2..=lease.ttl).contains(&read(store, "k", &[]).await.time_left[&lease.id]));
+        }
+    });
 }
 
 #[test]
