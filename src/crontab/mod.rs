@@ -19,7 +19,7 @@ pub mod span;
 pub mod spool;
 pub mod times;
 pub mod unwrap;
-mod upkeep;
+pub mod upkeep;
 mod variables;
 pub mod wrap;
 

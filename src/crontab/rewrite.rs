@@ -8,7 +8,7 @@ use super::line::{Entry, Line};
 
 /// The lines to change. Those that are named are changed even where `all` would pass them over.
 #[derive(Default)]
-pub struct Choice {
+pub struct LineChoice {
     pub all: bool,
     pub numbers: HashSet<usize>,
     pub texts: Vec<Vec<u8>>,
@@ -23,7 +23,7 @@ pub(super) enum Chosen {
     ByName,
 }
 
-impl Choice {
+impl LineChoice {
     fn of(&self, line: &Line) -> Chosen {
         if self.numbers.contains(&line.number) || self.texts.iter().any(|text| contains(line.text, text)) {
             Chosen::ByName
@@ -75,7 +75,7 @@ impl Rewrite {
     /// An error of `change` says why the line is unfit. It may add notes to its second argument.
     pub(super) fn of(
         lines: &[(Line, Remarks)],
-        choice: &Choice,
+        choice: &LineChoice,
         mut change: impl FnMut(&Subject, &mut Vec<String>) -> Result<Fate, String>,
     ) -> Self {
         let mut rewrite = Self::default();

@@ -6,11 +6,11 @@ use super::comments::{Directive, WRAPPED_MARK, remarked_lines};
 use super::format::Format;
 use super::handover::Handover;
 use super::key;
-use super::rewrite::{Choice, Chosen, Fate, Rewrite, Subject};
+use super::rewrite::{Chosen, Fate, LineChoice, Rewrite, Subject};
 use super::shell::{Word, unquote};
 use super::span::Span;
 
-pub fn unwrap(text: &[u8], format: Format, choice: &Choice) -> Rewrite {
+pub fn unwrap(text: &[u8], format: Format, choice: &LineChoice) -> Rewrite {
     Rewrite::of(&remarked_lines(text, format), choice, |line, _| {
         if line.chosen == Chosen::No || !contains(line.job.command, b"cronlock") {
             return Ok(Fate::Passed);

@@ -13,7 +13,7 @@ use super::key::{self, KeyPool};
 use super::line::Entry;
 use super::packages::Packages;
 use super::programs::{Invocation, is_dispatcher};
-use super::rewrite::{Choice, Chosen, Fate, Rewrite, Subject};
+use super::rewrite::{Chosen, Fate, LineChoice, Rewrite, Subject};
 use super::shell::{Script, is_plain, leave_work_behind, quote};
 use super::span::Span;
 use super::unwrap::unwrapped;
@@ -38,7 +38,7 @@ pub struct WrapContext {
     pub packages: Option<Packages>,
 }
 
-pub fn wrap(text: &[u8], format: Format, choice: &Choice, context: &WrapContext) -> Rewrite {
+pub fn wrap(text: &[u8], format: Format, choice: &LineChoice, context: &WrapContext) -> Rewrite {
     let lines = remarked_lines(text, format);
     let mut wrapper =
         Wrapper { choice, context, keys: KeyPool::default(), neighbours: Neighbours::default() };
@@ -68,7 +68,7 @@ pub fn wrap(text: &[u8], format: Format, choice: &Choice, context: &WrapContext)
 }
 
 struct Wrapper<'a> {
-    choice: &'a Choice,
+    choice: &'a LineChoice,
     context: &'a WrapContext,
     keys: KeyPool,
     neighbours: Neighbours,

@@ -12,9 +12,11 @@ use crate::config::options::Options;
 use crate::crontab::call::{Call, outside_the_lock};
 use crate::crontab::comments::remarked_lines;
 use crate::crontab::host::{self, CRON_PATH};
+use crate::crontab::key::is_generated;
 use crate::crontab::programs::{Invocation, is_dispatcher};
 use crate::crontab::shell::{Command, Script, Word, leave_work_behind};
 use crate::crontab::source::Crontab;
+use crate::crontab::upkeep::sign_of_upkeep;
 use crate::crontab::{Cron, Entry, Handover, Variables, assignment, contains, lines};
 use crate::exit::Exit;
 
@@ -35,8 +37,10 @@ pub fn lint(crontab: &Crontab, subcommands: &[&str]) -> LintReport {
     let mut has_carriage_return = false;
     for (line, remarks) in remarked_lines(&crontab.text, crontab.format) {
         check.number = line.number;
-        if let Some(Err(fault)) = remarks.directive {
-            check.find(fault);
+        match (remarks.directive, &line.job) {
+            (Some(Err(fault)), _) => check.find(fault),
+            (None, Some(Ok(job))) => wrapped_upkeep(job).into_iter().for_each(|note| check.note(note)),
+            _ => {}
         }
         if line.number == MOST_DEBIAN_LINES + 1 && crontab.format.cron == Cron::Debian {
             check.find(format!("cron drops the whole file: it has over {MOST_DEBIAN_LINES} lines; split it"));
@@ -309,6 +313,20 @@ impl<'a> Linter<'a> {
             self.findings.push((self.number, text));
         }
     }
+}
+
+/// Release 0.1.1 wrapped lines that `wrap` now finds doubtful.
+fn wrapped_upkeep(job: &Entry) -> Option<String> {
+    let script = Handover::new(job.command, job.cron).ok()?.script;
+    let call = script.commands().flat_map(Call::all_in).next()?;
+    let key = call.key.filter(|key| is_generated(key))?;
+    let words = call.argv.first()?.span.start..call.argv.last()?.span.end;
+    let work = call.script().or_else(|| Script::parse(script.text[words].into()))?;
+    let sign = sign_of_upkeep(&work, CRON_PATH, None)?;
+    Some(format!(
+        "{sign}, but it runs on one host only; unwrap it, or if that is meant write `# cronlock: key={}` above it",
+        String::from_utf8_lossy(key)
+    ))
 }
 
 /// As a line for the older script of the same name does.

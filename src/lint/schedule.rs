@@ -27,10 +27,7 @@ impl Schedules {
     pub fn fault(&mut self, job: &Entry, options: &Options) -> Option<String> {
         let claim = &options.claim;
         let Some(schedule) = &claim.schedule else {
-            let is_clear = job.times.tells_firings_apart(job.random_delay());
-            return (claims_by_launch(options) && job.needs_schedule() && !is_clear).then(|| {
-                "its random delay can reach its next firing, so it can run on several hosts; shorten the delay".into()
-            });
+            return launch_fault(job).filter(|_| claims_by_launch(options));
         };
         let (times, line_zone) = (job.times.expression(), job.zone().map(String::from_utf8_lossy));
         let zone_name = claim.tz.as_ref().map(|zone| zone.name.as_str());
@@ -53,6 +50,24 @@ impl Schedules {
         Some(format!(
             "--schedule '{schedule}' fires at {missed}, and its line does not; write --schedule '{times}'{zone}"
         ))
+    }
+}
+
+/// Why a call without `--schedule` cannot tell its firing, even if it finds its line.
+fn launch_fault(job: &Entry) -> Option<String> {
+    if job.times.has_seconds() {
+        let cause = "it claims the whole minute, and cannot tell the firings in it apart";
+        Some(format!("{cause}; add --schedule '{}'", job.times.expression()))
+    } else if job.needs_schedule()
+        && !job.times.is_reboot()
+        && !job.times.tells_firings_apart(job.random_delay())
+    {
+        Some(
+            "its random delay can reach its next firing, so it can run on several hosts; shorten the delay"
+                .into(),
+        )
+    } else {
+        None
     }
 }
 

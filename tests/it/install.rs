@@ -20,7 +20,10 @@ fn what_is_installed_runs_a_job_and_is_all_removed_again() {
     ] {
         assert!(files.contains(&format!("./{file}\n")), "{file}: {files}");
     }
-    let line = site.shell("echo '@daily echo it ran' | 'my prefix/bin/cronlock' crontab wrap --all -").ok();
+    let line = site
+        .shell("echo '@daily echo it ran' | 'my prefix/bin/cronlock' crontab wrap --all -")
+        .exits(0)
+        .stdout;
     assert!(line.contains("/my prefix/bin/cronlock' run"), "{line}");
     assert_eq!(site.shell(line.trim_start_matches("@daily")).ok(), "it ran\n");
 

@@ -15,7 +15,7 @@ use crate::cli::command::{Subcommand, parse};
 use crate::cli::output::print;
 use crate::config::file::home;
 use crate::crontab::packages::Packages;
-use crate::crontab::rewrite::{Choice, Rewrite};
+use crate::crontab::rewrite::{LineChoice, Rewrite};
 use crate::crontab::shell::{is_plain, quote};
 use crate::crontab::source::Crontab;
 use crate::crontab::unwrap::unwrap;
@@ -196,12 +196,12 @@ impl EditArgs {
         self.all || !self.line.is_empty() || !self.texts.is_empty()
     }
 
-    fn read(&self) -> Result<(Crontab, Choice)> {
+    fn read(&self) -> Result<(Crontab, LineChoice)> {
         if self.write && self.source.is_standard_input() {
             return Err(Exit::Usage.because("--write cannot change standard input; name the file"));
         }
         let crontab = self.source.read()?;
-        let choice = Choice {
+        let choice = LineChoice {
             all: self.all || !self.has_choice(),
             numbers: self.line.iter().copied().collect(),
             texts: self.texts.iter().map(|text| text.as_bytes().into()).collect(),
@@ -222,7 +222,7 @@ impl EditArgs {
 }
 
 /// A mistyped choice must not look like a job that is now locked.
-fn refuse_idle_choice(crontab: &Crontab, choice: &Choice) -> std::result::Result<(), String> {
+fn refuse_idle_choice(crontab: &Crontab, choice: &LineChoice) -> std::result::Result<(), String> {
     if choice.numbers.is_empty() && choice.texts.is_empty() {
         return Ok(());
     }

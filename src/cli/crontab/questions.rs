@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use crate::crontab::call::Call;
 use crate::crontab::comments::{Directive, remarked_lines};
 use crate::crontab::key::{self, KeyPool};
-use crate::crontab::rewrite::{Choice, Fate, Rewrite};
+use crate::crontab::rewrite::{Fate, LineChoice, Rewrite};
 use crate::crontab::source::Crontab;
 use crate::crontab::{Handover, Line};
 use crate::exit::{Exit, OrExit, Result};
@@ -20,7 +20,7 @@ pub fn can_ask() -> bool {
 }
 
 /// Asks about each line that could be wrapped. `trial` is what `--all` makes of the crontab.
-pub fn choose(crontab: &Crontab, trial: &Rewrite) -> Result<Choice> {
+pub fn choose(crontab: &Crontab, trial: &Rewrite) -> Result<LineChoice> {
     let lines = remarked_lines(&crontab.text, crontab.format);
     let fates: HashMap<_, _> = trial.fates.iter().map(|(number, fate)| (*number, fate)).collect();
     let mut keys = KeyPool::default();
@@ -38,7 +38,7 @@ pub fn choose(crontab: &Crontab, trial: &Rewrite) -> Result<Choice> {
     }
 
     say(OPENING);
-    let mut choice = Choice::default();
+    let mut choice = LineChoice::default();
     for (line, remarks) in &lines {
         let number = line.number;
         let objection = match fates.get(&number) {

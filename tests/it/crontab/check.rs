@@ -74,6 +74,8 @@ fn each_fault_is_found_on_its_line() {
         assert!(matches!(&found[..], [one] if one.contains(expected)), "{text}: {found:?}");
         assert!(!found[0].contains("hunter2") && !found[0].contains('\x1b'));
     }
+    let by_seconds = findings(&site, "--cron supercronic", "*/20 * * * * * * L -- ship");
+    assert!(by_seconds[0].contains("add --schedule '*/20 * * * * *'"), "{by_seconds:?}");
     assert!(
         crontab(&site, "check", "#\n@daily ship")
             .exits(1)
@@ -130,6 +132,7 @@ fn what_may_be_meant_is_noted() {
         ("", "* * * * * cronlock run -- /bin/sh -c 'sleep 45; ship'", "move the sleep"),
         ("", "* * * * * cronlock run -- php artisan schedule:run", "add --overlap"),
         ("", "* * * * * cronlock run -c 'cd /w && php artisan schedule:run'", "add --overlap"),
+        ("", "@daily cronlock run --key find-12a0d383 -- find /tmp -delete", "/tmp, but it runs on one host"),
         ("--cron systemd-cron", "@daily cronlock run -- ship", "add --skip-code 0"),
     ] {
         let output = crontab(&site, &format!("check {flags}"), format!("{text}\n")).exits(0);

@@ -1,6 +1,6 @@
 //! Wrapping and unwrapping generated crontabs.
 
-use cronlock::crontab::rewrite::Choice;
+use cronlock::crontab::rewrite::LineChoice;
 use cronlock::crontab::unwrap::unwrap;
 use cronlock::crontab::wrap::{WrapContext, wrap};
 use cronlock::crontab::{Cron, Format};
@@ -68,8 +68,8 @@ fn context() -> WrapContext {
     WrapContext { program: b"/c/cronlock".into(), ..WrapContext::default() }
 }
 
-fn all() -> Choice {
-    Choice { all: true, ..Choice::default() }
+fn all() -> LineChoice {
+    LineChoice { all: true, ..LineChoice::default() }
 }
 
 fn keys(text: &[u8]) -> Vec<String> {
@@ -98,15 +98,16 @@ fn wrapping_is_undone_exactly_and_is_the_same_in_one_step_or_two() {
         changed += new.changed().len();
         assert_eq!(unwrap(&new.text, format, &all()).text, old, "seed {seed}");
         assert_eq!(wrap(&new.text, format, &all(), &context()).text, new.text, "seed {seed}");
-        let some = Choice {
+        let some = LineChoice {
             numbers: new.changed().into_iter().filter(|_| random.bool()).collect(),
-            ..Choice::default()
+            ..LineChoice::default()
         };
         let partly = wrap(&old, format, &some, &context()).text;
         assert_eq!(wrap(&partly, format, &all(), &context()).text, new.text, "seed {seed}");
         let numbers = new.changed();
         let typed = numbers.iter().map(|number| (*number, format!("name{number}"))).collect();
-        let by_answers = Choice { numbers: numbers.into_iter().collect(), keys: typed, ..Choice::default() };
+        let by_answers =
+            LineChoice { numbers: numbers.into_iter().collect(), keys: typed, ..LineChoice::default() };
         let named = wrap(&old, format, &by_answers, &context()).text;
         assert_eq!(unwrap(&named, format, &all()).text, old, "seed {seed}");
         let distinct: std::collections::HashSet<_> = keys(&new.text).into_iter().collect();
