@@ -6,6 +6,7 @@ mod kubernetes;
 mod launch;
 mod nearest;
 mod period;
+mod systemctl;
 mod systemd;
 mod trigger;
 

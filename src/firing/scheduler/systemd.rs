@@ -1,40 +1,45 @@
 //! A systemd timer, and systemd-cron, which turns each crontab line into one.
 //!
-//! Since version 252 the service is told which timer elapsed and when. A timer is never early, and
-//! counts its next elapse from its last. So the latest calendar time at or before the elapse is new
-//! to this host, and the same on every host, whatever delay or catch-up made it late.
+//! A timer is never early, and counts its next elapse from its last. So the latest calendar time at
+//! or before the elapse is new to this host, and the same on every host, whatever delay or catch-up
+//! made it late.
+//!
+//! Since version 252 a service gets `TRIGGER_UNIT` and the time of the elapse. They show only that
+//! the service has a timer: 252 can repeat those of the first elapse at every later start, also at
+//! one by hand. So systemd is asked for the rest.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::calendar;
 use super::launch::{DAY, Launch};
 use super::period::Period;
+use super::systemctl::Properties;
 use super::trigger::Trigger;
 use crate::clock::between;
 use crate::procfs::Stat;
 use crate::schedule::{Timetable, Zone};
 
-const PROPERTIES: &str = "TimersCalendar,TimersMonotonic,AccuracyUSec,RandomizedDelayUSec,RandomizedOffsetUSec,\
-    SourcePath,LoadState";
 const SYSTEMD_CRON: &str = "systemd-cron";
 
-/// `None` if the timer has no firings, as one that only follows the boot.
+/// `None` if this start has no firing: it was by hand, or the timer only follows the boot.
 pub fn of_timer(launch: &Launch, unit: &str) -> Result<Option<Trigger>> {
     // Its times are those at which anacron looks for work, not those of any job.
     ensure!(unit != "anacron.timer", "the anacron that it ran is not among our visible parents");
-    let elapsed = (launch.variable)("TRIGGER_TIMER_REALTIME_USEC")
-        .and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok())
-        .context("TRIGGER_TIMER_REALTIME_USEC does not say when")?;
+    let invocation = (launch.variable)("INVOCATION_ID").unwrap_or_default();
+    let Some(timer) = Timer::that_elapsed(unit, &invocation, &|unit| Properties::of(unit, launch))? else {
+        return Ok(None);
+    };
+    // A timer that was restarted has forgotten its elapse.
+    let elapsed = timer.last_elapse().unwrap_or(launch.now);
     // What has run for longer is a service that a timer happened to start.
     if between(elapsed, launch.now) >= DAY {
         return Ok(None);
     }
-    Timer { unit, properties: &show(launch, unit)? }.trigger(elapsed, &Zone::of_host()?)
+    timer.trigger(elapsed, &Zone::of_host()?)
 }
 
 /// systemd-cron's timer for a folder starts a target, which tells the service nothing. `None` if
@@ -46,51 +51,62 @@ pub fn of_run_parts(launch: &Launch, process: &Stat) -> Result<Option<Trigger>> 
 
 fn of_folder(folder: &Path, start: Timestamp, zone: &Zone) -> Result<Option<Trigger>> {
     let name = folder.strip_prefix("/etc").ok().and_then(Path::to_str).unwrap_or_default();
-    Period::of_folder(name).map(|period| period.trigger(start, zone.clone(), SYSTEMD_CRON, name)).transpose()
+    let Some(period) = Period::of_folder(name) else { return Ok(None) };
+    period.trigger(start, zone.clone(), SYSTEMD_CRON, name).map(Some)
 }
 
-/// The manager is asked, as only it knows what it has loaded from units, drop-ins and generators.
-fn show(launch: &Launch, unit: &str) -> Result<String> {
-    // Only a user's manager sets this.
-    let manager = if (launch.variable)("MANAGERPID").is_some() { "--user" } else { "--system" };
-    // A crontab or a unit may have set a PATH that lacks systemctl.
-    let path = (launch.variable)("PATH").map_or_else(String::new, |path| format!(":{path}"));
-    let output = Command::new("systemctl")
-        .args([manager, "show", "--property", PROPERTIES, "--", unit])
-        .env("PATH", format!("/usr/bin:/bin{path}"))
-        .output()
-        .context("systemctl cannot be run")?;
-    ensure!(
-        output.status.success(),
-        "systemctl show failed: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into())
-}
+struct Timer(Properties);
 
-struct Timer<'a> {
-    unit: &'a str,
-    /// As `systemctl show` prints them.
-    properties: &'a str,
-}
+impl Timer {
+    /// Of the timers of the service that `unit` starts. `None` only if the start was surely by hand.
+    fn that_elapsed(
+        unit: &str,
+        invocation: &str,
+        show: &dyn Fn(&str) -> Result<Properties>,
+    ) -> Result<Option<Self>> {
+        let named = Self(show(unit)?);
+        ensure!(named.0.get("LoadState") == "loaded", "systemd no longer has that timer");
+        // A timer is `running` from its elapse until its service stops.
+        if named.0.get("SubState") == "running" {
+            return Ok(Some(named));
+        }
+        let service = show(named.0.get("Unit"))?;
+        let mut timers = vec![named];
+        for other in service.get("TriggeredBy").split(' ') {
+            if other != unit && other.ends_with(".timer") {
+                timers.push(Self(show(other)?));
+            }
+        }
+        // The timer also waits again when `Restart=` starts the service anew, when the service has
+        // left us behind, and when the timer was itself restarted, which clears its last elapse.
+        let is_own_start = service.get("NRestarts") == "0"
+            && service.get("InvocationID") == invocation
+            && service.get("ActiveState").starts_with("activ");
+        let is_by_hand = is_own_start
+            && timers.iter().all(|timer| timer.0.get("SubState") == "waiting")
+            && timers.iter().any(|timer| timer.0.get("LastTriggerUSecMonotonic") != "0");
+        Ok(timers.into_iter().max_by_key(Self::last_elapse).filter(|_| !is_by_hand))
+    }
 
-impl Timer<'_> {
+    /// From a text such as `Sat 2027-01-02 02:00:31 UTC`.
+    fn last_elapse(&self) -> Option<Timestamp> {
+        let (_, time) = self.0.get("LastTriggerUSec").split_once(' ')?;
+        time.replace(" UTC", "Z").parse().ok()
+    }
+
     fn trigger(&self, elapsed: Timestamp, host: &Zone) -> Result<Option<Trigger>> {
-        ensure!(self.values("LoadState").eq(["loaded"]), "systemd no longer has that timer");
-        if self.values("TimersMonotonic").any(|value| value.starts_with("{ OnUnit")) {
-            bail!("with OnUnitActiveSec= or OnUnitInactiveSec= each host counts from its own last run");
-        }
+        ensure!(
+            !self.0.all("TimersMonotonic").any(|value| value.starts_with("{ OnUnit")),
+            "with OnUnitActiveSec= or OnUnitInactiveSec= each host counts from its own last run"
+        );
         // systemd-cron may give each script in /etc/cron.daily a timer of its own.
-        let source = self.values("SourcePath").next().map(Path::new);
-        if let Some(trigger) =
-            of_folder(source.and_then(Path::parent).unwrap_or(Path::new("")), elapsed, host)?
+        let source = Path::new(self.0.get("SourcePath")).parent();
+        if let Some(folder) = source
+            && let Some(trigger) = of_folder(folder, elapsed, host)?
         {
-            return Ok(Some(trigger));
+            return Ok(Some(Trigger { is_mailed: true, ..trigger }));
         }
-        let calendars: Vec<_> = self
-            .values("TimersCalendar")
-            .filter_map(|value| Some(value.strip_prefix("{ OnCalendar=")?.split_once(" ;")?.0))
-            .collect();
+        let calendars = self.calendars();
         let mut timetables = Vec::new();
         for text in &calendars {
             timetables
@@ -101,33 +117,28 @@ impl Timer<'_> {
         else {
             return Ok(None);
         };
-        let is_from_crontab = self.unit.starts_with("cron-") && source.is_some();
+        let unit = self.0.get("Id");
+        let is_from_crontab = unit.starts_with("cron-") && source.is_some();
         Ok(Some(Trigger {
             firing,
             scheduler: if is_from_crontab { SYSTEMD_CRON } else { "systemd-timer" },
-            evidence: format!(
-                "{} elapsed at {elapsed:.0}, with OnCalendar={}",
-                self.unit,
-                calendars.join(" and ")
-            ),
+            evidence: format!("{unit} elapsed at {elapsed:.0}, with OnCalendar={}", calendars.join(" and ")),
             timetable: merge(timetables),
-            is_mailed: false,
+            // Since its version 2, systemd-cron mails what a line prints.
+            is_mailed: is_from_crontab,
             leeway: self.leeway(),
         }))
     }
 
-    fn leeway(&self) -> Duration {
-        let delays = ["AccuracyUSec", "RandomizedDelayUSec", "RandomizedOffsetUSec"];
-        let spans = delays.into_iter().flat_map(|name| self.values(name));
-        spans
-            .filter_map(|span| humantime::parse_duration(span).ok())
-            .fold(Duration::ZERO, Duration::saturating_add)
+    fn calendars(&self) -> Vec<&str> {
+        let values = self.0.all("TimersCalendar");
+        values.filter_map(|value| Some(value.strip_prefix("{ OnCalendar=")?.split_once(" ;")?.0)).collect()
     }
 
-    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        let values =
-            self.properties.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='));
-        values.filter(|value| !value.is_empty())
+    fn leeway(&self) -> Duration {
+        let delays = ["AccuracyUSec", "RandomizedDelayUSec", "RandomizedOffsetUSec"];
+        let spans = delays.into_iter().filter_map(|name| humantime::parse_duration(self.0.get(name)).ok());
+        spans.fold(Duration::ZERO, Duration::saturating_add)
     }
 }
 
@@ -153,18 +164,45 @@ mod tests {
     const AT_BOOT: &str = "TimersMonotonic={ OnBootUSec=5min ; next_elapse=5min }\n";
 
     fn trigger(properties: &str, elapsed: &str) -> Result<Option<Trigger>> {
-        let properties = &format!("{properties}LoadState=loaded\n");
-        Timer { unit: "a.timer", properties }
-            .trigger(elapsed.parse().unwrap(), &Zone::named("CET-1").unwrap())
+        Timer(Properties(properties.into())).trigger(elapsed.parse().unwrap(), &Zone::named("CET-1").unwrap())
     }
 
     fn firing(properties: &str, elapsed: &str) -> String {
         trigger(properties, elapsed).unwrap().unwrap().firing.to_string()
     }
 
+    /// The timer that counts when the variables name a.timer. Each unit has these properties, and
+    /// else those of a service that was started by hand.
+    fn elapsed(a: &str, b: &str, service: &str) -> Option<String> {
+        const USUAL: &str = "LoadState=loaded\nSubState=waiting\nUnit=s.service\nLastTriggerUSecMonotonic=1h\n\
+            TriggeredBy=a.timer b.timer\nNRestarts=0\nInvocationID=1f\nActiveState=activating";
+        let show = |unit: &str| {
+            let own = match unit {
+                "a.timer" => format!("{a}\nLastTriggerUSec=Sat 2027-01-02 02:00:31 UTC"),
+                "b.timer" => b.into(),
+                _ => service.into(),
+            };
+            Ok(Properties(format!("Id={unit}\n{own}\n{USUAL}")))
+        };
+        Timer::that_elapsed("a.timer", "1f", &show).unwrap().map(|timer| timer.0.get("Id").into())
+    }
+
+    #[test]
+    fn only_a_start_that_was_surely_by_hand_has_no_timer() {
+        assert_eq!(elapsed("", "", ""), None);
+        assert_eq!(elapsed("SubState=running", "", "").unwrap(), "a.timer");
+        let later = "SubState=running\nLastTriggerUSec=Sat 2027-01-02 14:00:00 UTC";
+        assert_eq!(elapsed("", later, "").unwrap(), "b.timer");
+        for service in ["NRestarts=1", "ActiveState=inactive", "InvocationID=2e"] {
+            assert_eq!(elapsed("", "", service).unwrap(), "a.timer");
+        }
+        let restarted = "LastTriggerUSecMonotonic=0";
+        assert_eq!(elapsed(restarted, restarted, "").unwrap(), "a.timer");
+    }
+
     #[test]
     fn however_late_a_timer_elapses_it_names_its_calendar_time() {
-        for elapsed in ["2027-01-02T01:00:00.000001Z", "2027-01-02T13:00:00Z", "2027-01-03T00:59:59.9Z"] {
+        for elapsed in ["2027-01-02T01:00:00Z", "2027-01-02T13:00:00Z", "2027-01-03T00:59:59Z"] {
             assert_eq!(firing(NIGHTLY, elapsed), "2027-01-02T01:00:00Z");
             assert_eq!(firing(&format!("{AT_BOOT}{NIGHTLY}"), elapsed), "2027-01-02T01:00:00Z");
         }
