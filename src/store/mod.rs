@@ -23,6 +23,8 @@ pub mod record;
 mod redis;
 pub mod retry;
 mod secret;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod sql_options;
 mod sqlite;
 pub mod tls;
 pub mod twins;

@@ -4,10 +4,4 @@ FROM DUAL WHERE @@global.innodb_flush_log_at_trx_commit IN (0, 2);
 
 SELECT 'the binary log is not synced at each commit, so a power cut can lose locks and claims',
        'set sync_binlog = 1'
-FROM DUAL WHERE @@global.log_bin AND @@global.sync_binlog <> 1;
-
-SELECT CONCAT(table_name, ' does not use InnoDB, so its changes are not atomic'),
-       CONCAT('run ALTER TABLE ', table_name, ' ENGINE = InnoDB')
-FROM information_schema.tables
-WHERE table_schema = DATABASE() AND engine <> 'InnoDB'
-  AND table_name IN ('cronlock_keys', 'cronlock_entries', 'cronlock_leases')
+FROM DUAL WHERE @@global.log_bin AND @@global.sync_binlog <> 1

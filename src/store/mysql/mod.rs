@@ -1,7 +1,14 @@
 //! MySQL and MariaDB.
 
-mod connect;
 mod driver;
 mod fault;
+mod fitness;
+mod literal;
+mod login;
+mod pin;
+mod server;
+mod session;
+mod settings;
+mod tunnel;
 
-pub use self::connect::opener;
+pub use self::server::opener;

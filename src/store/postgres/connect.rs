@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use postgres::config::SslMode as Negotiation;
-use postgres::error::SqlState;
 use postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::driver::Postgres;
+use super::driver::{ON_PRIMARY, Postgres};
 use super::fault;
 use super::settings::{PostgresHost, PostgresSettings};
 use crate::store::blocking::{self, Server};
@@ -52,8 +51,8 @@ impl PostgresServer {
         if let Some(address) = target.address {
             config.hostaddr(address);
         }
-        if let Some(password) = &target.password {
-            config.password(password.current());
+        if let Some(password) = self.settings.password(target) {
+            config.password(password);
         }
         if let Some(options) = options {
             config.options(options);
@@ -66,7 +65,7 @@ impl PostgresServer {
         let Some(tls) = self.tls.as_ref().filter(|_| !target.is_socket()) else { return Ok(plain()?) };
         let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.current());
         // pg_hba.conf may accept the other way, but a wrong password is wrong both ways.
-        let has_other_way = |error: &postgres::Error| error.code() != Some(&SqlState::INVALID_PASSWORD);
+        let has_other_way = |error: &postgres::Error| !fault::is_wrong_password(error);
         match self.settings.mode {
             SslMode::Allow => match plain() {
                 Err(error) if has_other_way(&error) => match error.into() {
@@ -92,8 +91,8 @@ impl PostgresServer {
     /// `None` if the host is a replica. A lone host is not asked, since each call finds out.
     fn writable(&self, target: &PostgresHost) -> Result<Option<Client>> {
         let mut client = self.log_in(target)?;
-        let sql = "SELECT WHERE current_setting('transaction_read_only') = 'off'";
-        let writable = self.settings.targets.len() == 1 || client.execute_typed(sql, &[])? == 1;
+        let sql = format!("{ON_PRIMARY}SELECT WHERE current_setting('transaction_read_only') = 'off'");
+        let writable = self.settings.targets.len() == 1 || client.execute_typed(&sql, &[])? == 1;
         Ok(writable.then_some(client))
     }
 }
@@ -108,7 +107,7 @@ impl Server for PostgresServer {
         let mut failure = fault::read_only();
         for target in targets.iter().cycle().skip(attempt % targets.len()).take(targets.len()) {
             match self.writable(target) {
-                Ok(Some(client)) => return Ok(Postgres::new(client, &self.namespace)),
+                Ok(Some(client)) => return Ok(Postgres::new(client, &self.namespace, &self.settings)),
                 Ok(None) => {}
                 // This may be the primary, or a replica may be about to take its place.
                 Err(outage @ Fault::Unreachable(_)) => failure = outage,

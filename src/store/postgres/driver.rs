@@ -1,13 +1,15 @@
 //! The calls of a store in PostgreSQL's SQL. Each is one transaction and one round trip.
 
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use postgres::error::SqlState;
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Row, SimpleQueryMessage};
 
-use super::fault;
+use super::settings::PostgresSettings;
+use super::{fault, fitness};
 use crate::store::blocking::Driver;
 use crate::store::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version};
 
@@ -16,21 +18,31 @@ const BEGIN_WRITE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') IN ('off', 'local');";
 
-/// What `snapshot` reads, from `cronlock_keys k`. `now()` is no later than the rows are, so no
-/// lease is taken for expired too soon.
-const SNAPSHOT: &str =
-    "current_setting('transaction_read_only') = 'on', now(), k.lock_key, k.version, k.state,
-    ARRAY(SELECT id::text FROM cronlock_leases l
-          WHERE l.namespace = k.namespace AND l.lock_key = k.lock_key AND expiry > now())";
+/// Starts every query. Without it, Pgpool-II sends a SELECT to a standby.
+pub const ON_PRIMARY: &str = "/*NO LOAD BALANCE*/";
 
 pub struct Postgres {
     client: Client,
     namespace: String,
+    /// The URL's schema in quotes, if it names one.
+    schema: Option<String>,
+    single_writer: bool,
 }
 
 impl Postgres {
-    pub fn new(client: Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into() }
+    pub fn new(client: Client, namespace: &str, settings: &PostgresSettings) -> Self {
+        let schema = settings.schema.as_ref().map(|name| format!("\"{name}\""));
+        Self { client, namespace: namespace.into(), schema, single_writer: settings.single_writer }
+    }
+
+    /// What stands before a table's name in a query.
+    fn qualifier(&self) -> String {
+        self.schema.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default()
+    }
+
+    /// What does the same for a script. A pooler passes on no setting that outlasts a transaction.
+    fn set_schema(&self) -> String {
+        self.schema.as_ref().map(|schema| format!("SET LOCAL search_path = {schema};")).unwrap_or_default()
     }
 
     /// Makes a call, and makes it again after creating the tables if it found them missing.
@@ -38,34 +50,54 @@ impl Postgres {
         &mut self,
         call: impl Fn(&mut Client) -> std::result::Result<T, postgres::Error>,
     ) -> Result<T> {
-        const CREATED_BY_ANOTHER: [SqlState; 3] =
-            [SqlState::UNIQUE_VIOLATION, SqlState::DUPLICATE_TABLE, SqlState::DUPLICATE_OBJECT];
+        // The last is for two that revoke the same grant.
+        const CREATED_BY_ANOTHER: [SqlState; 4] = [
+            SqlState::UNIQUE_VIOLATION,
+            SqlState::DUPLICATE_TABLE,
+            SqlState::DUPLICATE_OBJECT,
+            SqlState::INTERNAL_ERROR,
+        ];
         match call(&mut self.client) {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
             result => return Ok(result?),
         }
-        match self.client.batch_execute(include_str!("schema.sql")) {
+        match self.client.batch_execute(&(self.set_schema() + include_str!("schema.sql"))) {
             Err(error) if error.code().is_some_and(|code| CREATED_BY_ANOTHER.contains(code)) => {}
             result => result?,
         }
         Ok(call(&mut self.client)?)
     }
 
-    /// The rows of a query whose first parameter is the namespace, and that starts with `SNAPSHOT`.
-    fn query(&mut self, sql: &str, others: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
-        let namespace = self.namespace.clone();
+    /// Selects what [`snapshot`] reads from `cronlock_keys k`, and then `rest`, whose first parameter
+    /// is the namespace.
+    ///
+    /// `now()` is no later than the rows are, so no lease is taken for expired too soon.
+    /// `clock_timestamp()` is no earlier, so none seems to have more time left than it was given.
+    fn query(&mut self, rest: &str, others: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
+        let (namespace, schema) = (self.namespace.clone(), self.qualifier());
+        let sql = format!(
+            "{ON_PRIMARY}SELECT current_setting('transaction_read_only') = 'on', now(), k.lock_key, k.version, k.state,
+                ARRAY(SELECT concat(id, ' ', date_part('epoch', expiry) - date_part('epoch', clock_timestamp()))
+                      FROM {schema}cronlock_leases l
+                      WHERE l.namespace = k.namespace AND l.lock_key = k.lock_key AND expiry > now()),
+                CASE WHEN row_number() OVER () = 1 THEN {} END
+             {rest}",
+            fitness::facts(&schema)
+        );
         let parameters = [&[(&namespace as _, Type::TEXT)], others].concat();
-        let rows = self.with_tables(|client| client.query_typed(sql, &parameters))?;
-        match rows.first() {
-            Some(row) if row.try_get(0)? => Err(fault::read_only()),
-            _ => Ok(rows),
+        let rows = self.with_tables(|client| client.query_typed(&sql, &parameters))?;
+        let first = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
+        if first.try_get(0)? {
+            return Err(fault::read_only());
         }
+        fitness::check(&first.try_get::<_, Vec<&str>>(6)?, self.single_writer)?;
+        Ok(rows)
     }
 
     /// Runs one statement, and tells whether it found a row. It goes as a single message: with
     /// parameters, a client cut off between Execute and Sync would leave its rows locked.
     fn write(&mut self, sql: &str) -> Result<bool> {
-        let sql = format!("{BEGIN_WRITE}{sql}");
+        let sql = format!("{BEGIN_WRITE}{}{sql}", self.set_schema());
         let answers = self.with_tables(|client| client.simple_query(&sql))?;
         Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))))
     }
@@ -78,16 +110,17 @@ impl Postgres {
 
 impl Driver for Postgres {
     fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
+        let schema = self.qualifier();
         let sql = format!(
-            "SELECT {SNAPSHOT}, e.names, e.texts
-             FROM (SELECT array_agg(name) AS names, array_agg(value) AS texts FROM cronlock_entries
+            ", e.names, e.texts
+             FROM (SELECT array_agg(name) AS names, array_agg(value) AS texts FROM {schema}cronlock_entries
                    WHERE namespace = $1 AND lock_key = $2 AND name = ANY($3)) e
-             LEFT JOIN cronlock_keys k ON k.namespace = $1 AND k.lock_key = $2"
+             LEFT JOIN {schema}cronlock_keys k ON k.namespace = $1 AND k.lock_key = $2"
         );
         let rows = self.query(&sql, &[(&key.as_bytes(), Type::BYTEA), (&names, Type::TEXT_ARRAY)])?;
         let row = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
-        let names = row.try_get::<_, Option<Vec<String>>>(6)?.unwrap_or_default();
-        let values = row.try_get::<_, Option<Vec<&[u8]>>>(7)?.unwrap_or_default();
+        let names = row.try_get::<_, Option<Vec<String>>>(7)?.unwrap_or_default();
+        let values = row.try_get::<_, Option<Vec<&[u8]>>>(8)?.unwrap_or_default();
         Ok(Snapshot {
             entries: names.into_iter().zip(values.into_iter().map(decode)).collect(),
             ..snapshot(row)?
@@ -173,7 +206,7 @@ impl Driver for Postgres {
     fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
         // The join gives a row even where there is no key, so that a replica is still noticed.
         let sql =
-            format!("SELECT {SNAPSHOT} FROM (SELECT) one LEFT JOIN cronlock_keys k ON k.namespace = $1");
+            format!("FROM (SELECT) one LEFT JOIN {}cronlock_keys k ON k.namespace = $1", self.qualifier());
         let mut found = Vec::new();
         for row in self.query(&sql, &[])? {
             if let Some(key) = row.try_get(2)? {
@@ -184,17 +217,25 @@ impl Driver for Postgres {
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {
-        let rows = self.client.query_typed(include_str!("inspect.sql"), &[])?;
+        let sql = format!("{ON_PRIMARY}{}", include_str!("inspect.sql"));
+        let rows = self.client.query_typed(&sql, &[(&self.qualifier(), Type::TEXT)])?;
         rows.iter().map(|row| Ok(Finding { problem: row.try_get(0)?, remedy: row.try_get(1)? })).collect()
     }
 }
 
 fn snapshot(row: &Row) -> Result<Snapshot> {
+    let lease = |text: &str| {
+        let (id, seconds) = text.split_once(' ')?;
+        let left = Duration::try_from_secs_f64(seconds.parse::<f64>().unwrap_or(0.0).max(0.0));
+        Some((id.parse().ok()?, left.unwrap_or(Duration::MAX)))
+    };
+    let time_left: BTreeMap<_, _> = row.try_get::<_, Vec<&str>>(5)?.into_iter().filter_map(lease).collect();
     Ok(Snapshot {
         now: Timestamp::try_from(row.try_get::<_, SystemTime>(1)?).map_err(Fault::refused)?,
         version: row.try_get::<_, Option<i64>>(3)?.map_or(Version::ABSENT, Version),
         state: row.try_get::<_, Option<&[u8]>>(4)?.map(decode),
-        leases: row.try_get::<_, Vec<&str>>(5)?.iter().filter_map(|id| id.parse().ok()).collect(),
+        leases: time_left.keys().copied().collect(),
+        time_left,
         ..Snapshot::default()
     })
 }

@@ -3,6 +3,8 @@
 mod connect;
 mod driver;
 mod fault;
+mod fitness;
+mod passfile;
 mod settings;
 
 pub use self::connect::opener;

@@ -19,3 +19,14 @@ CREATE TABLE IF NOT EXISTS cronlock_leases (
     expiry    timestamptz NOT NULL,
     PRIMARY KEY (namespace, lock_key, id)
 );
+
+-- Supabase grants every new table to the roles of its public web API.
+DO $$
+DECLARE
+    api_role name;
+BEGIN
+    FOR api_role IN SELECT rolname FROM pg_roles WHERE rolname IN ('anon', 'authenticated') AND rolname <> current_user
+    LOOP
+        EXECUTE format('REVOKE ALL ON cronlock_keys, cronlock_entries, cronlock_leases FROM %I', api_role);
+    END LOOP;
+END $$;

@@ -26,11 +26,13 @@ impl Home {
 
     /// Each target as `user:password@host:port/database`.
     fn logins(&self, url: &str, variables: &[(&str, &str)]) -> Vec<String> {
-        let PostgresSettings { targets, user, database, .. } = self.resolve(url, variables).unwrap();
-        let login = |PostgresHost { host, port, password, .. }: PostgresHost| {
-            format!("{user}:{}@{host}:{port}/{database}", password.as_ref().map_or("", Secret::expose))
+        let settings = self.resolve(url, variables).unwrap();
+        let PostgresSettings { targets, user, database, .. } = &settings;
+        let login = |target: &PostgresHost| {
+            let password = settings.password(target).unwrap_or_default();
+            format!("{user}:{password}@{}:{}/{database}", target.host, target.port)
         };
-        targets.into_iter().map(login).collect()
+        targets.iter().map(login).collect()
     }
 }
 
@@ -87,4 +89,46 @@ fn tls_has_libpqs_defaults() {
         .map(|name| home.write(&format!(".postgresql/{name}"), "", 0o600));
     let files = home.resolve("postgres://u@h?sslmode=verify-ca", &[]).unwrap().files;
     assert_eq!(files, TlsFiles { roots: Some(roots), identity: Some((cert, key)) });
+}
+
+#[test]
+fn the_urls_of_consoles_work_as_pasted() {
+    for (options, mode, schema) in [
+        ("sslmode=require&channel_binding=require&options=endpoint%3Dep-a-1", SslMode::Require, None),
+        ("pgbouncer=true&connection_limit=1&pool_timeout=9&schema=public", SslMode::Prefer, Some("public")),
+        ("sslmode=require&supa=base-pooler.x&workaround=supabase-pooler.vercel", SslMode::Require, None),
+        ("sslmode=verify-full&sslrootcert=system&sslnegotiation=direct", SslMode::VerifyFull, None),
+        ("user=me&password=p&ssl=true&currentSchema=Jobs&prepareThreshold=0", SslMode::Require, Some("jobs")),
+        ("sslmode=require&sslaccept=strict&sslcert=/ca.pem", SslMode::VerifyFull, None),
+        ("sslmode=no-verify", SslMode::Require, None),
+        ("ssl=false", SslMode::Disable, None),
+        ("host=/cloudsql/project:region:instance", SslMode::Prefer, None),
+    ] {
+        let settings = Home::new().resolve(&format!("postgresql://u@h/d?{options}"), &[]).expect(options);
+        assert_eq!((settings.mode, settings.schema.as_deref()), (mode, schema), "{options}");
+    }
+}
+
+#[test]
+fn a_required_login_method_is_met_or_refused() {
+    let binding = |methods| {
+        let settings = Home::new().resolve("postgres://u@h", &[("PGREQUIREAUTH", methods)]);
+        settings.map(|settings| settings.channel_binding).ok()
+    };
+    for methods in ["scram-sha-256", "md5,scram-sha-256", "!password,!md5", "!none"] {
+        assert_eq!(binding(methods), Some(ChannelBinding::Require), "{methods}");
+    }
+    assert_eq!(binding("!gss"), Some(ChannelBinding::Prefer));
+    for methods in ["md5", "!scram-sha-256", "scram", "!md5,scram-sha-256", "scram-sha-256,!md5"] {
+        assert_eq!(binding(methods), None, "{methods}");
+    }
+}
+
+#[test]
+fn a_password_in_a_service_file_is_read_at_each_login() {
+    let home = Home::new();
+    home.write(".pg_service.conf", "[s]\npassword=old", 0o600);
+    let settings = home.resolve("postgres://u@h?service=s", &[]).unwrap();
+    home.write(".pg_service.conf", "[s]\npassword=new", 0o600);
+    assert_eq!(settings.password(&settings.targets[0]).as_deref(), Some("new"));
 }
