@@ -98,6 +98,28 @@ pub fn texts_and_leases_are_exact(url: &str) {
     });
 }
 
+/// `set_back` moves every lease's expiry an hour ahead, as a clock that steps back does.
+pub fn a_lease_gets_its_ttl_and_never_more(url: &str, set_back: &dyn Fn()) {
+    let (store, lease) = (&mut *open(url, &unique()), lease());
+    let time_left = async |store: &mut dyn Store| {
+        let scanned = store.scan().await.unwrap()[0].1.time_left[&lease.id];
+        let left = read(store, "k", &[]).await.time_left[&lease.id];
+        assert!(left <= scanned && left > lease.ttl / 2, "{left:?} after {scanned:?}");
+        left
+    };
+    block_on(async {
+        write(store, "k", acquiring(lease)).await;
+        assert!(time_left(store).await <= lease.ttl);
+        set_back();
+        assert!(time_left(store).await > Duration::from_hours(1));
+        store.renew("k", lease).await.unwrap();
+        assert!(time_left(store).await <= lease.ttl);
+        set_back();
+        write(store, "k", acquiring(lease)).await;
+        assert!(time_left(store).await <= lease.ttl);
+    });
+}
+
 pub fn each_call_is_one_round_trip(url: &str, port: u16) {
     let relay = Relay::to(&[port]);
     block_on(async {
@@ -162,12 +184,12 @@ pub fn a_locked_row_delays_only_writers(url: &str, hold: &dyn Fn(), free: &dyn F
     let (store, lease) = (&mut *open(url, &unique()), lease());
     let version = block_on(write(store, "k", acquiring(lease)));
     hold();
-    let ending = Change { lease: Some(LeaseChange::End(lease.id)), ..Change::default() };
-    assert_unreachable(block_on(store.commit("k", version, &ending)), "timeout");
+    let again = acquiring(lease);
+    assert_unreachable(block_on(store.commit("k", version, &again)), "timeout");
     let found = block_on(store.read("k", &[])).unwrap();
     assert_eq!((found.version, found.leases), (version, [lease.id].into()));
     free();
-    assert_ne!(block_on(store.commit("k", version, &ending)).unwrap(), Commit::Conflict);
+    assert_ne!(block_on(store.commit("k", version, &again)).unwrap(), Commit::Conflict);
 }
 
 /// `disturb` crashes the server, or ends the connections of the user `app`.

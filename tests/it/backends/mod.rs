@@ -6,6 +6,7 @@ mod etcd;
 mod mysql;
 mod postgres;
 mod redis;
+mod sql;
 mod zookeeper;
 
 use cronlock::store::open::opener;

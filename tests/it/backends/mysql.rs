@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
 use std::thread;
 
-use cronlock::store::{Change, Commit, Fault, Version};
+use cronlock::store::{Change, Commit, Version};
 use jiff::Timestamp;
 
 use super::any_sql::{self, acquiring, findings, first_read, lease};
@@ -23,7 +23,8 @@ fn bad_urls_are_refused_without_connecting() {
         ("127.0.0.1", "names no database"),
         ("/app", "one host"),
         ("a,b/app", "one host"),
-        ("127.0.0.1/app?tls=true", "no option `tls`"),
+        ("127.0.0.1/app?tls=custom", "option `tls`"),
+        ("127.0.0.1/app?sslidentity=a&parseTime=true&proxy=b", "no option `proxy` or `sslidentity`"),
         ("127.0.0.1/app?sslmode=require&ssl-mode=DISABLED", "no option `ssl-mode`"),
         ("127.0.0.1/app?ssl-mode=yes", "sslmode is one of"),
         ("127.0.0.1/app?sslrootcert=/nonexistent/ca", "cannot read certificates from /nonexistent/ca"),
@@ -107,6 +108,8 @@ fn calls_are_cheap_and_leave_nothing_held() {
     let url = &server.url();
     any_sql::each_call_is_one_round_trip(url, server.port);
     any_sql::a_commit_drops_expired_leases(url, &|sql| server.sql(sql));
+    let set_back = || drop(server.sql("UPDATE cronlock_leases SET expiry = expiry + INTERVAL 1 HOUR"));
+    any_sql::a_lease_gets_its_ttl_and_never_more(url, &set_back);
     any_sql::a_client_that_hears_nothing_holds_no_rows(url, server.port);
     let connections = || server.sql("SELECT count(*) FROM information_schema.processlist WHERE user = 'app'");
     any_sql::an_idle_store_hangs_up(url, &connections);
@@ -193,14 +196,9 @@ fn refusals_name_their_cause() {
     assert_ne!(commit.unwrap(), Commit::Conflict);
 
     server.sql("SET GLOBAL read_only = 1");
-    assert!(matches!(first_read(url), Err(Fault::Refused(text)) if text.contains("read-only")));
+    assert_unreachable(first_read(url), "read-only");
     server.sql("SET GLOBAL read_only = 0, GLOBAL innodb_flush_log_at_trx_commit = 2");
-    server.sql("ALTER TABLE cronlock_entries ENGINE = MyISAM");
-    let found = findings(url);
-    assert!(
-        found.contains("innodb_flush_log_at_trx_commit") && found.contains("cronlock_entries"),
-        "{found}"
-    );
+    assert!(findings(url).contains("innodb_flush_log_at_trx_commit"));
     server.sql("ALTER TABLE cronlock_keys DROP version");
     assert_refused(url, "altered");
 }
@@ -223,9 +221,19 @@ fn tls_is_never_weaker_than_asked() {
     let with = |options: &str| format!("{url}?{options}");
 
     serve("db.invalid");
-    for mode in ["require", "verify-ca", "verify-full"] {
-        assert_refused(&with(&format!("sslmode={mode}&sslrootcert={ca}")), "host name");
+    assert_refused(&with(&format!("sslmode=verify-full&sslrootcert={ca}")), "host name");
+    for mode in ["require", "verify-ca"] {
+        try_url(&with(&format!("sslmode={mode}&sslrootcert={ca}"))).unwrap();
+        assert_refused(&with(&format!("sslmode={mode}&sslrootcert={other_ca}")), "certificate authority");
     }
+    let unnamed = with(&format!("sslmode=verify-ca&sslrootcert={ca}"));
+    assert_refused(&unnamed.replace(PASSWORD, "wrong"), "Access denied");
+    any_sql::texts_and_leases_are_exact(&unnamed);
+    block_on(async {
+        let (store, state) = (&mut *open(&unnamed, "n"), "x".repeat(1 << 20));
+        write(store, "k", Change { state: state.clone(), ..Change::default() }).await;
+        assert!(read(store, "k", &[]).await.state == Some(state));
+    });
     serve("127.0.0.1");
     for options in
         ["", "sslmode=prefer", "ssl-mode=REQUIRED", &format!("sslmode=verify-full&sslrootcert={ca}")]

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use cronlock::store::Access;
 use cronlock::store::open::opener;
-use cronlock::store::{Access, Fault};
 use cronlock::timing::Timing;
 
 use super::any_sql::{self, acquiring, findings, first_read, lease};
@@ -74,6 +74,8 @@ fn calls_are_cheap_and_leave_nothing_held() {
     let url = &server.url();
     any_sql::each_call_is_one_round_trip(url, server.port);
     any_sql::a_commit_drops_expired_leases(url, &|sql| server.sql(sql));
+    let set_back = || drop(server.sql("UPDATE cronlock_leases SET expiry = expiry + interval '1 hour'"));
+    any_sql::a_lease_gets_its_ttl_and_never_more(url, &set_back);
     any_sql::a_client_that_hears_nothing_holds_no_rows(url, server.port);
     let connections = || server.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'");
     any_sql::an_idle_store_hangs_up(url, &connections);
@@ -165,7 +167,7 @@ fn finds_the_primary_and_reports_risks() {
     try_url(&primary.url()).unwrap();
     assert_eq!(findings(&primary.url()), "");
     let replica = primary.replica();
-    assert!(matches!(first_read(&replica.url()), Err(Fault::Refused(text)) if text.contains("read-only")));
+    assert_unreachable(first_read(&replica.url()), "read-only");
     let hosts = [free_port(), replica.port, primary.port].map(|port| format!("127.0.0.1:{port}")).join(",");
     let all = &format!("postgres://app:{PASSWORD}@{hosts}/app");
     try_url(all).unwrap();

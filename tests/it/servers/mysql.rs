@@ -99,7 +99,8 @@ impl Mysql {
         command
     }
 
-    fn client(&self) -> Command {
+    /// The client, logged in as root.
+    pub fn client(&self) -> Command {
         let mut command = Command::new("mariadb");
         command.args(["--no-defaults", "--batch", "--skip-column-names", "--user=root", "--protocol=socket"]);
         command.arg("--socket").arg(self.socket());

@@ -1,4 +1,4 @@
-//! PostgreSQL and pgbouncer.
+//! PostgreSQL, pgbouncer and Pgpool-II.
 
 use std::fs;
 use std::net::{IpAddr, TcpStream};
@@ -19,7 +19,7 @@ use crate::support::wait_until;
 /// Of the role `app`, which owns the database `app`.
 pub const PASSWORD: &str = "pg-hunter2";
 
-/// Both servers refuse to run as root.
+/// The servers refuse to run as root.
 const NOBODY: u32 = 65534;
 
 pub fn direct() -> Backend {
@@ -28,9 +28,14 @@ pub fn direct() -> Backend {
 }
 
 pub fn pooled() -> Backend {
+    let (server, pooler) = with_pooler();
+    Backend::new(pooler.url(), vec![pooler.port], (pooler, server))
+}
+
+pub fn with_pooler() -> (Postgres, Pooler) {
     let server = Postgres::new();
     let pooler = Pooler::before(&server);
-    Backend::new(url(pooler.port), vec![pooler.port], (pooler, server))
+    (server, pooler)
 }
 
 fn url(port: u16) -> String {
@@ -178,12 +183,16 @@ impl Drop for Postgres {
 }
 
 /// pgbouncer in transaction mode, with two connections to its server.
-struct Pooler {
+pub struct Pooler {
     port: u16,
     _running: Daemon,
 }
 
 impl Pooler {
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+
     fn before(server: &Postgres) -> Self {
         let (port, folder) = (free_port(), server.folder.path());
         let (config, users) = (folder.join("pgbouncer.ini"), folder.join("users"));
@@ -200,6 +209,58 @@ impl Pooler {
         let mut command = unprivileged(Path::new("/usr/sbin/pgbouncer"));
         let ready = || TcpStream::connect(("127.0.0.1", port)).is_ok();
         Self { port, _running: Daemon::start(command.arg(config), &folder.join("pgbouncer.log"), ready) }
+    }
+}
+
+/// Pgpool-II with its default settings, which spread reads over a primary and its standby.
+pub struct Pgpool {
+    port: u16,
+    running: Daemon,
+}
+
+impl Pgpool {
+    pub fn before(primary: &Postgres, standby: &Postgres) -> Self {
+        let (port, folder) = (free_port(), primary.folder.path());
+        let at = folder.display();
+        let mut settings = format!(
+            "backend_clustering_mode = 'streaming_replication'\nnum_init_children = 8\n\
+             listen_addresses = '127.0.0.1'\nport = {port}\npcp_listen_addresses = ''\npcp_port = {}\n\
+             socket_dir = '{at}'\nunix_socket_directories = '{at}'\npcp_socket_dir = '{at}'\n\
+             logdir = '{at}'\npid_file_name = '{at}/pgpool.pid'\npool_passwd = '{at}/pool_passwd'\n\
+             sr_check_user = 'app'\nsr_check_password = '{PASSWORD}'\n",
+            free_port()
+        );
+        for (index, server) in [primary, standby].into_iter().enumerate() {
+            settings += &format!(
+                "backend_hostname{index} = '127.0.0.1'\nbackend_port{index} = {}\nbackend_weight{index} = 1\n",
+                server.port
+            );
+        }
+        let [config, users, admins] =
+            ["pgpool.conf", "pool_passwd", "pcp.conf"].map(|name| folder.join(name));
+        for (path, text) in
+            [(&config, settings), (&users, format!("app:TEXT{PASSWORD}\n")), (&admins, String::new())]
+        {
+            fs::write(path, text).unwrap();
+            chown(path, geteuid().is_root().then_some(NOBODY), None).unwrap();
+        }
+        let mut command = unprivileged(Path::new("/usr/sbin/pgpool"));
+        command.arg("-n").arg("-f").arg(config).arg("-F").arg(admins);
+        let log = folder.join("pgpool.log");
+        let ready = || fs::read_to_string(&log).is_ok_and(|log| log.contains("successfully started"));
+        Self { port, running: Daemon::start(&mut command, &log, ready) }
+    }
+
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+}
+
+impl Drop for Pgpool {
+    /// Unlike KILL, INT has it free its shared memory.
+    fn drop(&mut self) {
+        self.running.signal(Signal::SIGINT);
+        wait_until("Pgpool-II to end", || self.running.log().contains("system is shutdown"));
     }
 }
 

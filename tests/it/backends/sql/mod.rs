@@ -1,0 +1,7 @@
+//! What operators and providers do to an SQL store.
+
+mod altered;
+mod backups;
+mod hosted;
+mod logins;
+mod removal;
