@@ -11,6 +11,7 @@ mod init;
 mod install;
 mod manual;
 mod run;
+mod schedulers;
 mod servers;
 mod support;
 mod upgrade;

@@ -1,0 +1,3 @@
+//! Schedulers other than cron, and their ways of writing a schedule.
+
+mod quartz;
