@@ -5,7 +5,7 @@ use crate::lock::{Key, Link, join_states};
 use crate::store::fallback::Fallback;
 use crate::store::quorum::Quorum;
 use crate::store::twins::refuse_twins;
-use crate::store::{Fault, Member, Opener, Store};
+use crate::store::{Fault, Opener, Store};
 use crate::timing::Timing;
 
 pub struct Backend {
@@ -27,11 +27,9 @@ impl Backend {
 
     /// It connects when it is first used.
     pub fn open(&self) -> Box<dyn Store> {
-        let members =
-            || self.members.iter().map(|(name, open)| Member { name: name.clone(), store: open() }).collect();
         match &self.members[..] {
             [(_, open)] => open(),
-            _ => refuse_twins(members(), |members| match self.has_fallback {
+            _ => refuse_twins(&self.members, self.timing, |members| match self.has_fallback {
                 true => Box::new(Fallback::new(members, self.timing, join_states)),
                 false => Box::new(Quorum::new(members, self.timing)),
             }),

@@ -84,11 +84,12 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let (name, text) = (args.backend(&args.urls)?.name(), args.text()?);
     // Each by itself, as a quorum would hide a member with a mistyped URL.
     for url in &args.urls {
-        block_on(try_out(&args.backend(slice::from_ref(url))?, true))?;
+        block_on(try_out(&args.backend(slice::from_ref(url))?))?;
     }
     // Only together do they show that two of them are one store.
     if args.urls.len() > 1 {
-        block_on(try_out(&args.backend(&args.urls)?, false))?;
+        let backend = args.backend(&args.urls)?;
+        block_on(async { backend.open().inspect().await.map_err(|fault| backend.error(&fault)) })?;
     }
 
     let access = args.access(&path);
@@ -174,15 +175,12 @@ impl InitArgs {
 }
 
 /// Writes a key and removes it, since a login that can only read would pass a mere look.
-async fn try_out(backend: &Backend, advises: bool) -> Result<()> {
+async fn try_out(backend: &Backend) -> Result<()> {
     let mut link = backend.link(&unused_key()?);
     let trial = async {
         link.pause(&backend.node, None, Some("a trial by cronlock init")).await?;
         link.resume().await?;
         link.forget().await?;
-        if !advises {
-            return Ok(Vec::new());
-        }
         // Advice is no reason to fail.
         Ok(retry_until(backend.timing.give_up_after, async || link.store.inspect().await)
             .await

@@ -205,8 +205,16 @@ fn a_store_behind_a_proxy_is_not_taken_for_another() {
         assert_eq!(output.says(69, "are the same store").stdout, "");
     }
     assert_eq!(site.call(&format!("run --key b --backend {direct} --id x -- echo ran")).ok(), "ran\n");
-    let output = site.call(&format!("init --config new.toml {direct} {one} {direct}/1")).exits(69);
-    assert!(output.stderr.contains("are the same store"), "{output:?}");
+    let quorum = format!("{direct} {one} {direct}/1");
+    for line in [
+        format!("cronlock init --config new.toml {quorum}"),
+        format!("CRONLOCK_BACKEND='{quorum}' cronlock doctor"),
+    ] {
+        let output = site.shell(&line);
+        assert!(output.code() != 0 && format!("{output:?}").contains("are the same store"), "{output:?}");
+    }
+    site.call(&format!("init --config new.toml {direct}/1 {one}/2 {two}/3")).exits(0);
+    assert_eq!(redis.info("db3"), "");
 }
 
 #[test]
