@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use super::url::{Url, decode};
 
 /// Options that say where the server is, and options that choose among its databases.
-const SERVER_OPTIONS: [&str; 5] = ["host", "hostaddr", "port", "socket", "service"];
-const DATABASE_OPTIONS: [&str; 6] = ["db", "database", "dbname", "options", "schema", "user"];
+const SERVER_OPTIONS: [&str; 9] =
+    ["endpoint", "host", "hostaddr", "port", "server", "service", "socket", "socketPath", "unix_socket"];
+const DATABASE_OPTIONS: [&str; 8] =
+    ["currentSchema", "db", "database", "defaultDatabase", "dbname", "options", "schema", "user"];
 
 #[derive(Debug)]
 pub struct StoreIdentity {
@@ -125,6 +127,7 @@ mod tests {
             ("redis+unix:///a", "redis+unix:///b"),
             ("postgres:///d?host=a", "postgres:///d?host=b"),
             ("postgres://one@pooler/d", "postgres://two@pooler/d"),
+            ("mysql://localhost/d?unix_socket=/a", "mysql://localhost/d?unix_socket=/b"),
             ("sqlite:///a", "sqlite:///b"),
         ] {
             assert!(!same(a, b), "{a} {b}");
