@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::launch::{Launch, variable_of};
+use super::launch::{Launch, variable_of, zone_of};
 use super::period::Period;
 use super::trigger::Trigger;
 use crate::procfs::Stat;
-use crate::schedule::Zone;
 
 /// `job` is the child of `daemon` that we descend from.
 pub fn trigger(launch: &Launch, daemon: &Stat, job: &Stat) -> Result<Trigger> {
@@ -26,7 +25,7 @@ pub fn trigger(launch: &Launch, daemon: &Stat, job: &Stat) -> Result<Trigger> {
         .with_context(|| format!("its line in {} cannot be told", path.display()))?;
     // anacron decides by the date on which it started, however long the job's delay is.
     let start = launch.start_of(daemon);
-    let trigger = line.period()?.trigger(start, Zone::of_host()?, "anacron", line.name)?;
+    let trigger = line.period()?.trigger(start, zone_of(daemon)?, "anacron", line.name)?;
     Ok(Trigger { is_mailed: true, ..trigger })
 }
 

@@ -2,6 +2,7 @@
 
 mod anacron;
 mod calendar;
+mod fcron;
 mod kubernetes;
 mod launch;
 mod nearest;

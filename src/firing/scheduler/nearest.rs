@@ -2,13 +2,12 @@
 
 use std::env;
 
-use anyhow::anyhow;
 use jiff::Timestamp;
 
 use super::kubernetes::Pod;
 use super::launch::{Launch, variable_of};
 use super::trigger::Trigger;
-use super::{anacron, systemd};
+use super::{anacron, fcron, systemd};
 use crate::firing::daemon;
 use crate::procfs::{self, Stat};
 use crate::text::printable;
@@ -31,7 +30,9 @@ pub fn detect(now: Timestamp) -> Option<Result<Trigger, String>> {
     let launch = Launch { lineage: procfs::lineage(), variable: &variable, now };
     let (name, trigger) = match nearest(&launch)? {
         Scheduler::Anacron { daemon, job } => ("anacron".into(), anacron::trigger(&launch, daemon, job)),
-        Scheduler::Fcron => ("fcron".into(), Err(anyhow!("it does not say for which firing"))),
+        Scheduler::Fcron { daemon, job } => {
+            ("fcron".into(), fcron::trigger(&launch, daemon, job).transpose()?)
+        }
         Scheduler::Timer(unit) => {
             (format!("systemd's {unit}"), systemd::of_timer(&launch, &unit).transpose()?)
         }
@@ -52,7 +53,10 @@ enum Scheduler<'a> {
         daemon: &'a Stat,
         job: &'a Stat,
     },
-    Fcron,
+    Fcron {
+        daemon: &'a Stat,
+        job: &'a Stat,
+    },
     Timer(String),
     /// A service whose main process is run-parts, as systemd-cron has for /etc/cron.daily.
     RunParts(&'a Stat),
@@ -69,7 +73,7 @@ fn nearest<'a>(launch: &Launch<'a>) -> Option<Scheduler<'a>> {
     let ancestor = above.first();
     let scheduler = match ancestor {
         Some(daemon) if daemon.name == "anacron" => Scheduler::Anacron { daemon, job: below.last()? },
-        Some(_) => Scheduler::Fcron,
+        Some(daemon) => Scheduler::Fcron { daemon, job: below.last()? },
         None => of_environment(launch)?,
     };
     let is_from_runner = |name: &str| {
@@ -125,7 +129,7 @@ mod tests {
         let now = "2027-01-02T02:00:09Z".parse().unwrap();
         match nearest(&Launch { lineage: &lineage, variable: &variable, now }) {
             Some(Scheduler::Anacron { .. }) => "anacron",
-            Some(Scheduler::Fcron) => "fcron",
+            Some(Scheduler::Fcron { .. }) => "fcron",
             Some(Scheduler::Timer(_)) => "timer",
             Some(Scheduler::RunParts(_)) => "run-parts",
             Some(Scheduler::CronJob(_)) => "pod",

@@ -19,8 +19,10 @@ pub struct Period {
 }
 
 impl Period {
+    pub const HOUR: Self = Self { name: "hour", starts: "@hourly", firings: "@hourly" };
     pub const DAY: Self = Self { name: "day", starts: "@daily", firings: "@daily" };
     pub const WEEK: Self = Self { name: "week", starts: "@weekly", firings: "@weekly" };
+    pub const WEEK_FROM_MONDAY: Self = Self { name: "week", starts: "0 0 * * 1", firings: "0 0 * * 1" };
     pub const MONTH: Self = Self { name: "month", starts: "@monthly", firings: "@monthly" };
     pub const YEAR: Self = Self { name: "year", starts: "@yearly", firings: "@yearly" };
 
@@ -28,7 +30,7 @@ impl Period {
     /// /etc/crontab runs them at these times, so that such a host claims the same firing.
     pub fn of_folder(name: &str) -> Option<Self> {
         match name {
-            "cron.hourly" => Some(Self { name: "hour", starts: "@hourly", firings: "17 * * * *" }),
+            "cron.hourly" => Some(Self { firings: "17 * * * *", ..Self::HOUR }),
             "cron.daily" => Some(Self { firings: "25 6 * * *", ..Self::DAY }),
             "cron.weekly" => Some(Self { firings: "47 6 * * 7", ..Self::WEEK }),
             "cron.monthly" => Some(Self { firings: "52 6 1 * *", ..Self::MONTH }),

@@ -1,7 +1,5 @@
 //! What systemd knows of a unit. Only it knows what it has loaded from drop-ins and generators.
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 
 use super::launch::Launch;
@@ -17,11 +15,9 @@ impl Properties {
     pub fn of(unit: &str, launch: &Launch) -> Result<Self> {
         // Only a user's manager sets this.
         let manager = if (launch.variable)("MANAGERPID").is_some() { "--user" } else { "--system" };
-        // A crontab or a unit may have set a PATH that lacks systemctl.
-        let path = (launch.variable)("PATH").map_or_else(String::new, |path| format!("{path}:"));
-        let output = Command::new("systemctl")
+        let output = launch
+            .command("systemctl")
             .args([manager, "show", "--property", WANTED, "--", unit])
-            .env("PATH", format!("{path}/usr/bin:/bin"))
             .env("TZ", "UTC0")
             .output()
             .context("systemctl cannot be run")?;
