@@ -58,6 +58,7 @@ pub(super) async fn inspect(
 /// Adds what another store knows: a lease counts if any store has it, and the latest entry wins.
 pub(super) fn absorb(into: &mut Snapshot, other: Snapshot) {
     into.leases.extend(other.leases);
+    // Any store that has just restarted may have forgotten a holder.
     into.uptime = into.uptime.into_iter().chain(other.uptime).min();
     for (name, text) in other.entries {
         let is_later = |ours: &String| *ours != text && revision_of(ours) < revision_of(&text);
@@ -88,14 +89,17 @@ pub(super) fn merge_scans(
     keys.into_iter().collect()
 }
 
+/// A lease is kept only if every store that answered kept it, and then for the shortest of their times.
 pub(super) fn renewal(answers: &[Renewal]) -> Renewal {
-    let kept = answers.iter().filter_map(|answer| match answer {
-        Renewal::Kept(granted) => Some(*granted),
-        Renewal::Partial | Renewal::Gone => None,
-    });
-    match kept.clone().min() {
-        Some(shortest) if kept.count() == answers.len() => Renewal::Kept(shortest),
-        _ if answers.iter().all(|answer| *answer == Renewal::Gone) => Renewal::Gone,
-        _ => Renewal::Partial,
+    if answers.iter().all(|answer| *answer == Renewal::Gone) {
+        return Renewal::Gone;
     }
+    let mut shortest = Duration::MAX;
+    for answer in answers {
+        match answer {
+            Renewal::Kept(granted) => shortest = shortest.min(*granted),
+            Renewal::Partial | Renewal::Gone => return Renewal::Partial,
+        }
+    }
+    Renewal::Kept(shortest)
 }

@@ -20,6 +20,32 @@ pub struct Ballots {
     digest: String,
 }
 
+impl Ballots {
+    /// The ballots after a promise, or `None` to refuse it. `base` is the version that the proposer
+    /// wants to change; a repair has none.
+    fn promise(&self, ballot: i64, base: Option<Version>) -> Option<Self> {
+        if ballot <= self.promised {
+            return None;
+        }
+        let Some(Version(base)) = base else { return Some(Self { promised: ballot, ..self.clone() }) };
+        // A proposer that builds on an outdated version is bound to fail. Paxos could let it find that
+        // out later, but its entries come with the promise, and would overwrite newer ones.
+        if base < self.accepted || base < self.built_on {
+            return None;
+        }
+        Some(Self { promised: ballot, built_on: base, ..self.clone() })
+    }
+
+    /// The ballots after accepting `state`, or `None` if a higher ballot has been promised.
+    fn accept(&self, ballot: i64, state: &str) -> Option<Self> {
+        if ballot < self.promised {
+            return None;
+        }
+        let digest = digest(state.as_bytes());
+        Some(Self { promised: ballot, accepted: ballot, built_on: self.built_on, digest })
+    }
+}
+
 /// A member's copy of a key.
 #[derive(Clone)]
 pub struct Replica {
@@ -32,6 +58,7 @@ impl Replica {
         self.snapshot.state.as_deref().unwrap_or_default()
     }
 
+    /// The state is not the one that was accepted, so a host has written it without the quorum.
     pub fn is_foreign(&self) -> bool {
         self.snapshot.used_state().is_some_and(|text| digest(text.as_bytes()) != self.ballots.digest)
     }
@@ -82,28 +109,18 @@ impl Acceptor {
         put: &[(String, String)],
     ) -> Result<Vote> {
         self.vote(key, |replica| {
-            let old = &replica.ballots;
-            let is_stale = base.is_some_and(|base| base.0 < old.accepted.max(old.built_on));
-            let ballots = Ballots {
-                promised: ballot,
-                built_on: base.map_or(old.built_on, |base| base.0),
-                ..old.clone()
-            };
             let change = Change { state: replica.text().into(), put: put.to_vec(), ..Change::default() };
-            (ballot > old.promised && !is_stale).then_some((ballots, change))
+            Some((replica.ballots.promise(ballot, base)?, change))
         })
         .await
     }
 
     pub async fn accept(&mut self, key: &str, ballot: i64, change: &Change) -> Result<Vote> {
-        self.vote(key, |replica| {
-            let digest = digest(change.state.as_bytes());
-            let ballots = Ballots { promised: ballot, accepted: ballot, digest, ..replica.ballots };
-            (ballot >= replica.ballots.promised).then(|| (ballots, change.clone()))
-        })
-        .await
+        self.vote(key, |replica| Some((replica.ballots.accept(ballot, &change.state)?, change.clone()))).await
     }
 
+    /// Applies `rule` to the member's copy by compare-and-set, which makes a plain store an acceptor.
+    /// A refusal needs no fresh copy: ballots only rise, so an older copy refuses less.
     async fn vote(
         &mut self,
         key: &str,
@@ -122,6 +139,7 @@ impl Acceptor {
                 return Ok(Vote::No(replica.ballots.promised));
             };
             change.put.push((BALLOTS.into(), record::encode(&ballots, 0)?));
+            // Paxos rests on a vote never being forgotten.
             change.transient = false;
             let commit = self.store.commit(key, replica.snapshot.version, &change).await?;
             if let Commit::Done { version, .. } = commit {

@@ -1,8 +1,9 @@
 //! Several stores that act as one while a majority of them answers.
 //!
-//! The key's state is a single Paxos register, and its version is the ballot that wrote it. So the
-//! rules above see one consistent key, and a split vote is never taken for a run. A lease lives on
-//! a majority, and counts as alive while any member that answers has it.
+//! The key's state is a single Paxos register, much as in CASPaxos, and its version is the ballot
+//! that wrote it. So the rules above see one consistent key, and a split vote is never taken for a
+//! run. A lease lives on a majority, and counts as alive while any member that answers has it.
+//! `docs/protocol.md` has the argument.
 
 pub mod acceptor;
 
@@ -86,32 +87,40 @@ impl Quorum {
 
     /// The yes votes of a majority, or `None` if one of them said no.
     async fn poll(&mut self, answers: Answers<Vote>) -> Result<Option<Vec<(Box<Replica>, Commit)>>> {
-        let votes = self.majority(answers).await?.into_iter().map(|vote| match vote {
-            Vote::Yes(replica, commit) => Some((replica, commit)),
-            Vote::No(promised) => {
-                self.highest = self.highest.max(promised);
-                None
+        let mut yes = Vec::new();
+        for vote in self.majority(answers).await? {
+            match vote {
+                Vote::Yes(replica, commit) => yes.push((replica, commit)),
+                Vote::No(promised) => {
+                    self.highest = self.highest.max(promised);
+                    return Ok(None);
+                }
             }
-        });
-        Ok(votes.collect())
+        }
+        Ok(Some(yes))
     }
 
     /// One round of Paxos. With no change of its own, it settles the latest state that it finds.
     async fn propose(&mut self, key: &str, proposal: Option<(Version, &Change)>) -> Result<Commit> {
+        // Two proposers may pick the same ballot. A member promises it once, so only one gets a majority.
         self.highest = self.highest.saturating_add(fastrand::i64(1..1000));
         let (ballot, base) = (self.highest, proposal.map(|(base, _)| base));
         let mut change = proposal.map(|(_, change)| change.clone()).unwrap_or_default();
 
         let (name, put) = (key.to_owned(), std::mem::take(&mut change.put));
         let promises = self.ask(async move |acceptor| acceptor.promise(&name, ballot, base, &put).await);
-        let replicas = self.poll(promises).await?.into_iter().flatten().map(|(replica, _)| replica);
-        let latest = replicas.max_by_key(|replica| {
+        let Some(promised) = self.poll(promises).await? else { return Ok(Commit::Conflict) };
+        // Every commit that is done is on a majority, and so on one of these members. The highest
+        // ballot among them is therefore that commit or a later one. Copies with one ballot differ
+        // only where a host has used a member alone: then any state beats none, and ours beats theirs.
+        let latest = promised.into_iter().map(|(replica, _)| replica).max_by_key(|replica| {
             (replica.ballots.accepted, replica.snapshot.used_state().is_some(), !replica.is_foreign())
         });
-        match (latest, base) {
-            (Some(latest), None) => change.state = latest.text().into(),
-            (Some(latest), Some(base)) if latest.ballots.accepted == base.0 => {}
-            _ => return Ok(Commit::Conflict),
+        let Some(latest) = latest else { return Ok(Commit::Conflict) };
+        match base {
+            None => change.state = latest.text().into(),
+            Some(base) if base.0 != latest.ballots.accepted => return Ok(Commit::Conflict),
+            Some(_) => {}
         }
 
         let name = key.to_owned();
@@ -141,21 +150,28 @@ impl Quorum {
             Err(fault) => return occupant.take().map(Some).ok_or(fault),
         };
         replicas.sort_by_key(|replica| replica.snapshot.now);
-        let Some(first) = replicas.get((replicas.len() - 1) / 2).cloned() else { return Ok(None) };
-        let promised = replicas.iter().map(|replica| replica.ballots.promised.max(replica.ballots.built_on));
-        self.highest = promised.fold(self.highest.max(first.snapshot.now.as_microsecond()), i64::max);
-        // A member that was told of a later version, as after a loss of data, would refuse this one for ever.
-        let agrees = |replica: &Replica| {
-            (replica.ballots.accepted, replica.text()) == (first.ballots.accepted, first.text())
-                && replica.ballots.built_on <= replica.ballots.accepted
-        };
-        if !replicas.iter().all(agrees) {
+        // The median clock stands for the quorum's, so that one that runs ahead ends no pause or claim.
+        let Some(median) = replicas.get((replicas.len() - 1) / 2).cloned() else { return Ok(None) };
+        self.highest = self.highest.max(median.snapshot.now.as_microsecond());
+        for replica in &replicas {
+            self.highest = self.highest.max(replica.ballots.promised).max(replica.ballots.built_on);
+        }
+        if !replicas.iter().all(|replica| agrees(replica, &median)) {
             return Ok(None);
         }
-        let mut snapshot = Snapshot { version: Version(first.ballots.accepted), ..first.snapshot };
+        let mut snapshot = Snapshot { version: Version(median.ballots.accepted), ..median.snapshot };
         replicas.into_iter().for_each(|replica| combine::absorb(&mut snapshot, replica.snapshot));
         Ok(Some(snapshot))
     }
+}
+
+/// A state that a majority has accepted at one ballot is chosen: every later round builds on it.
+fn agrees(replica: &Replica, other: &Replica) -> bool {
+    let is_same = replica.ballots.accepted == other.ballots.accepted && replica.text() == other.text();
+    // A member that was told of a later version, as after a loss of data, would refuse every commit
+    // on this one. A repair gives the state a version above that.
+    let is_outdated = replica.ballots.built_on > replica.ballots.accepted;
+    is_same && !is_outdated
 }
 
 #[async_trait(?Send)]
@@ -185,9 +201,11 @@ impl Store for Quorum {
             Ok(renewal)
         });
         let renewals = self.majority(answers).await?;
-        Ok(match (combine::renewal(&renewals), self.partial.take()) {
-            (Renewal::Kept(_), true) => Renewal::Partial,
-            (renewal, _) => renewal,
+        // A lease on a bare majority would go with the next member that fails, so it is started again.
+        let is_missing_somewhere = self.partial.take();
+        Ok(match combine::renewal(&renewals) {
+            Renewal::Kept(_) if is_missing_somewhere => Renewal::Partial,
+            renewal => renewal,
         })
     }
 
@@ -203,6 +221,7 @@ impl Store for Quorum {
         let name = key.to_owned();
         let erasures = self.ask(async move |acceptor| {
             let replica = acceptor.read(&name, &[]).await?;
+            // A later promise means that another host has begun to use the key again.
             Ok(replica.ballots.promised == version.0
                 && acceptor.store.erase(&name, replica.snapshot.version).await?)
         });
