@@ -1,4 +1,6 @@
 //! The promises, checked against what the jobs did. It never looks into a store.
+//!
+//! A fallback whose stores fail in turn promises less. The last functions here say how much.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -6,9 +8,11 @@ use std::time::Duration;
 use cronlock::clock::Moment;
 use cronlock::job::Variables;
 use cronlock::lock::{Mode, Outcome, Wait};
+use uuid::Uuid;
 
 use crate::now;
 use crate::scenario::{Claim, FIRINGS, World};
+use crate::witness::Confirmed;
 
 /// Contenders that come closer together than this may reach the store in either order.
 const SAME_TIME: Duration = Duration::from_secs(1);
@@ -33,7 +37,7 @@ pub enum End {
 #[derive(Debug)]
 struct Job {
     call: Call,
-    run_id: String,
+    run_id: Uuid,
     mode: Mode,
     shard: Option<u32>,
     token: u64,
@@ -42,6 +46,8 @@ struct Job {
     ended: Option<Moment>,
     /// Once its release has been acknowledged.
     recorded: Option<(Outcome, Moment)>,
+    release: Option<Confirmed>,
+    admission: Confirmed,
 }
 
 pub struct Checker {
@@ -82,9 +88,10 @@ impl Checker {
         let text = |name: &str| variables.iter().find(|(other, _)| *other == name).unwrap().1.clone();
         let mut jobs = self.jobs.borrow_mut();
         let token = text("CRONLOCK_TOKEN").unwrap().parse().unwrap();
-        let new = Job {
+        let run_id = text("CRONLOCK_RUN_ID").unwrap().parse().unwrap();
+        let mut new = Job {
             call,
-            run_id: text("CRONLOCK_RUN_ID").unwrap(),
+            run_id,
             mode: mode.clone(),
             shard: text("CRONLOCK_SHARD_INDEX").map(|index| index.parse().unwrap()),
             token,
@@ -92,10 +99,16 @@ impl Checker {
             started: now(),
             ended: None,
             recorded: None,
+            release: None,
+            admission: world.network.witness.last_commit_of(run_id),
         };
+        if let Some(first_attempt) = jobs.iter().find(|job| job.run_id == run_id) {
+            new.admission = first_attempt.admission.clone();
+        }
         self.note(|| format!("job {} starts: {new:?}", jobs.len()));
 
-        let running: Vec<_> = jobs.iter().filter(|job| job.ended.is_none()).collect();
+        let running: Vec<_> =
+            jobs.iter().filter(|job| job.ended.is_none() && sees_holder(world, job, &new)).collect();
         let is_allowed = running.iter().all(|other| other.mode == new.mode)
             && match new.mode {
                 Mode::Exclusive => running.is_empty(),
@@ -116,12 +129,15 @@ impl Checker {
                 || old.mode == Mode::Exclusive
                 || (old.shard.is_some() && old.shard == new.shard);
             assert!(
-                old.token < token || (old.token > token && !excludes && asked < old.started),
+                old.token < token
+                    || token_may_fall(world, old, &new, asked)
+                    || (old.token > token && !excludes && asked < old.started),
                 "a token fell: {old:?}, then {new:?}"
             );
         }
+        let is_same_work = |job: &Job| (job.call.firing, job.shard) == (call.firing, new.shard);
         let earlier: Vec<_> =
-            jobs.iter().filter(|job| (job.call.firing, job.shard) == (call.firing, new.shard)).collect();
+            jobs.iter().filter(|job| is_same_work(job) && sees_claim(world, job, &new)).collect();
         assert!(may_run_again(world, &earlier, &new, asked), "a double run: {new:?} after {earlier:?}");
 
         let is_fair = !world.is_calm || world.claim != Claim::Nothing || world.mode != Mode::Exclusive;
@@ -138,9 +154,11 @@ impl Checker {
         self.jobs.borrow_mut()[job].ended = Some(now());
     }
 
-    pub fn job_reported(&self, job: usize, outcome: Outcome, is_recorded: bool) {
+    pub fn job_reported(&self, world: &World, job: usize, outcome: Outcome, is_recorded: bool) {
         self.note(|| format!("job {job} is {outcome}, recorded {is_recorded}"));
-        self.jobs.borrow_mut()[job].recorded = is_recorded.then_some((outcome, now()));
+        let job = &mut self.jobs.borrow_mut()[job];
+        job.recorded = is_recorded.then_some((outcome, now()));
+        job.release = is_recorded.then(|| world.network.witness.last_commit_of(job.run_id));
     }
 
     pub fn call_ended(&self, call: Call, end: End) {
@@ -186,7 +204,10 @@ impl Checker {
 
 fn may_run_again(world: &World, earlier: &[&Job], new: &Job, asked: Moment) -> bool {
     let settled = |spent: fn(Outcome) -> bool| {
-        earlier.iter().any(|job| job.recorded.is_some_and(|(outcome, at)| spent(outcome) && at < asked))
+        earlier
+            .iter()
+            .filter(|job| sees_result(world, job, new))
+            .any(|job| job.recorded.is_some_and(|(outcome, at)| spent(outcome) && at < asked))
     };
     let attempt_rose = earlier.iter().all(|job| job.attempt < new.attempt);
     let same_host = |job: &&Job| job.call.host == new.call.host;
@@ -199,4 +220,36 @@ fn may_run_again(world: &World, earlier: &[&Job], new: &Job, asked: Moment) -> b
         }
         Claim::Minute | Claim::Schedule => earlier.is_empty(),
     }
+}
+
+/// A holder counts in each store that has it, until a host that reaches none of those takes it for dead.
+fn sees_holder(world: &World, old: &Job, new: &Job) -> bool {
+    let witness = &world.network.witness;
+    let is_shown = |holder: &Job, to: &Job| {
+        let (run_id, admitted) = (holder.run_id, holder.admission.sent);
+        to.admission
+            .stores
+            .iter()
+            .any(|store| witness.had_holder(*store, run_id, admitted, to.admission.sent))
+            && !witness.was_taken_for_dead(run_id, admitted)
+    };
+    !world.network.fails_in_turn() || is_shown(old, new) || is_shown(new, old)
+}
+
+/// A claim is sure to be only in the stores that answered when it was made.
+fn sees_claim(world: &World, old: &Job, new: &Job) -> bool {
+    !world.network.fails_in_turn() || old.admission.shares_a_store_with(&new.admission)
+}
+
+/// So is a run's result. A store that missed it takes the run for dead.
+fn sees_result(world: &World, old: &Job, new: &Job) -> bool {
+    !world.network.fails_in_turn()
+        || old.release.as_ref().is_some_and(|release| release.shares_a_store_with(&new.admission))
+}
+
+/// Two runs with no store in common get their tokens from different clocks.
+fn token_may_fall(world: &World, old: &Job, new: &Job, asked: Moment) -> bool {
+    // Or the later job got its token first, and was then overlapped.
+    let was_overlapped = new.admission.sent < old.admission.sent && !sees_holder(world, old, new);
+    was_overlapped || (!sees_claim(world, old, new) && asked.since(old.started) <= world.network.skew)
 }

@@ -83,9 +83,14 @@ async fn run(world: &Rc<World>, call: Call) -> End {
         has_run: Cell::new(false),
         has_trouble: Cell::new(false),
     };
-    let sink = if world.checker.tell { |line| print!("{:8.3} {line}", now().0.as_secs_f64()) } else { drop };
-    let log = Log { level: Level::Info, key: Some(plan.backend.node.clone()), sink, ..Log::default() };
+    let name = format!("{}/{}", plan.backend.node, call.firing);
+    let sink = if world.checker.tell { print_and_note } else { note };
+    let log = Log { level: Level::Info, key: Some(name.clone()), sink, ..Log::default() };
+    let said_before = OUTAGES_TOLD.with_borrow(Vec::len);
     let Conclusion { status, skip } = Runner::new(&plan, &machine, &log).run().await;
+    if OUTAGES_TOLD.with_borrow(|lines| lines[said_before..].iter().any(|line| line.contains(&name))) {
+        machine.has_trouble.set(true);
+    }
     match skip {
         Some(Skip::Claimed { .. }) => End::FoundClaimed,
         Some(_) => End::FoundBusy,
@@ -96,6 +101,20 @@ async fn run(world: &Rc<World>, call: Call) -> End {
             End::Ran
         }
     }
+}
+
+thread_local!(static OUTAGES_TOLD: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+/// A call whose first shard failed shows a later outage only in its messages.
+fn note(line: String) {
+    if line.contains("cannot reach") {
+        OUTAGES_TOLD.with_borrow_mut(|lines| lines.push(line));
+    }
+}
+
+fn print_and_note(line: String) {
+    print!("{:8.3} {line}", now().0.as_secs_f64());
+    note(line);
 }
 
 struct Machine<'a> {
@@ -171,7 +190,7 @@ impl Host for Machine<'_> {
             self.has_trouble.set(true);
         }
         if let Some(job) = self.runs.borrow()[&run_id.to_string()].1 {
-            self.world.checker.job_reported(job, outcome, *is_recorded);
+            self.world.checker.job_reported(self.world, job, outcome, *is_recorded);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The real run, lock rules and watchdog, on in-memory stores and a paused clock, under faults that a seed chooses.
 //!
 //! `SEEDS=5000` runs that many, and `SEEDS=71..72` replays one and prints its story.
+//! `SHAPE=InTurn` keeps to one arrangement of stores: see `network.rs`.
 
 mod checker;
 mod guard;
@@ -9,6 +10,7 @@ mod network;
 mod outages;
 mod scenario;
 mod stories;
+mod witness;
 
 use std::cell::Cell;
 use std::ops::Range;

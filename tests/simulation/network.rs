@@ -20,6 +20,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use crate::scenario::{EPOCH, FIRINGS, PERIOD, TTL};
+use crate::witness::Witness;
 use crate::{between, chance, now};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,8 @@ enum Shape {
     Quorum,
     /// It needs a store that every host reaches, so all its troubles befall one other store.
     Fallback,
+    /// A fallback whose troubles move from store to store, one at a time. None loses its data.
+    InTurn,
 }
 
 #[derive(Default)]
@@ -55,25 +58,49 @@ pub struct Network {
     is_calm: bool,
     stores: Vec<Memory>,
     weather: Rc<Weather>,
+    pub witness: Rc<Witness>,
+    /// How far the stores' clocks may differ.
+    pub skew: Duration,
 }
 
 impl Network {
     pub fn random(hosts: usize, is_calm: bool) -> Self {
-        let shapes = [
+        let mut shapes = [
             [(Shape::Single, 1); 10].as_slice(),
             &[(Shape::Quorum, 3); 4],
             &[(Shape::Quorum, 5), (Shape::Fallback, 2), (Shape::Fallback, 2), (Shape::Fallback, 3)],
+            &[(Shape::InTurn, 2); 5],
+            &[(Shape::InTurn, 3)],
         ]
         .concat();
-        let (shape, count) = fastrand::choice(shapes).unwrap();
-        let stores = (0..count).map(|_| Memory::starting_at(EPOCH + between(0.0..2.0))).collect();
-        Self { shape, hosts, is_calm, stores, weather: Rc::default() }
+        if let Ok(only) = std::env::var("SHAPE") {
+            shapes.retain(|(shape, _)| format!("{shape:?}") == only);
+        }
+        let (shape, count) = fastrand::choice(shapes).expect("SHAPE is Single, Quorum, Fallback or InTurn");
+        let leads: Vec<_> = (0..count).map(|_| between(0.0..2.0)).collect();
+        Self::new(shape, hosts, is_calm, &leads)
     }
 
     /// Two stores, with no trouble but what [`Self::cut`] makes.
     pub fn fallback() -> Self {
-        let stores = vec![Memory::starting_at(EPOCH), Memory::starting_at(EPOCH)];
-        Self { shape: Shape::Fallback, hosts: 2, is_calm: true, stores, weather: Rc::default() }
+        Self::new(Shape::Fallback, 2, true, &[Duration::ZERO; 2])
+    }
+
+    /// `leads` says how far each store's clock is ahead.
+    fn new(shape: Shape, hosts: usize, is_calm: bool, leads: &[Duration]) -> Self {
+        Self {
+            shape,
+            hosts,
+            is_calm,
+            stores: leads.iter().map(|lead| Memory::starting_at(EPOCH + *lead)).collect(),
+            weather: Rc::default(),
+            witness: Rc::default(),
+            skew: *leads.iter().max().unwrap() - *leads.iter().min().unwrap(),
+        }
+    }
+
+    pub fn fails_in_turn(&self) -> bool {
+        self.shape == Shape::InTurn
     }
 
     /// Cuts these pairs of host and store, and mends the others.
@@ -83,12 +110,17 @@ impl Network {
 
     pub fn backend(&self, host: usize) -> Backend {
         let member = |(store, memory): (usize, &Memory)| {
-            let wire = Wire { memory: memory.clone(), ends: (host, store), weather: self.weather.clone() };
+            let wire = Wire {
+                memory: memory.clone(),
+                ends: (host, store),
+                weather: self.weather.clone(),
+                witness: self.witness.clone(),
+            };
             (store.to_string(), Rc::new(move || Box::new(wire.clone()) as Box<dyn Store>) as Opener)
         };
         Backend {
             members: self.stores.iter().enumerate().map(member).collect(),
-            has_fallback: self.shape == Shape::Fallback,
+            has_fallback: matches!(self.shape, Shape::Fallback | Shape::InTurn),
             is_unchosen: false,
             node: format!("host{host}"),
             timing: Timing::new(TIMEOUT, TTL),
@@ -110,6 +142,9 @@ impl Network {
     pub async fn make_trouble(&self) {
         if self.is_calm {
             return;
+        }
+        if self.fails_in_turn() {
+            return self.fail_in_turn().await;
         }
         let unlucky = (self.shape == Shape::Fallback).then(|| fastrand::usize(..self.stores.len()));
         self.weather.unlucky.set(unlucky);
@@ -135,6 +170,19 @@ impl Network {
         self.weather.cut.take();
         self.weather.mishaps.take();
     }
+
+    async fn fail_in_turn(&self) {
+        self.weather.mishaps.set(fastrand::choice([0.0, 0.0, 0.1, 0.25]).unwrap());
+        let longest_turn = fastrand::choice([2.0, 8.0]).unwrap();
+        while now() < Self::storm_ends() {
+            let (store, is_down) = (fastrand::usize(..self.stores.len()), chance(0.6));
+            self.weather.unlucky.set(Some(store));
+            self.cut((0..self.hosts).filter(|_| is_down).map(|host| (host, store)));
+            sleep(between(0.0..longest_turn).min(Self::storm_ends().since(now()))).await;
+        }
+        self.weather.cut.take();
+        self.weather.mishaps.take();
+    }
 }
 
 impl fmt::Display for Network {
@@ -148,6 +196,7 @@ struct Wire {
     memory: Memory,
     ends: (usize, usize),
     weather: Rc<Weather>,
+    witness: Rc<Witness>,
 }
 
 impl Wire {
@@ -188,13 +237,29 @@ impl Store for Wire {
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
-        let (key, change) = (key.to_owned(), change.clone());
-        self.call(async move |memory| memory.commit(&key, version, &change).await).await
+        let (key, copy, sent) = (key.to_owned(), change.clone(), now());
+        let (store, witness) = (self.ends.1, self.witness.clone());
+        let commit = self.call(async move |memory| {
+            let commit = memory.commit(&key, version, &copy).await?;
+            if commit != Commit::Conflict {
+                witness.applied(store, &copy);
+            }
+            Ok(commit)
+        });
+        let commit = commit.await?;
+        if commit != Commit::Conflict {
+            self.witness.committed(store, sent, change);
+        }
+        Ok(commit)
     }
 
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
-        let key = key.to_owned();
-        self.call(async move |memory| memory.renew(&key, lease).await).await
+        let (key, sent) = (key.to_owned(), now());
+        let renewal = self.call(async move |memory| memory.renew(&key, lease).await).await?;
+        if renewal != Renewal::Gone {
+            self.witness.renewed(self.ends.1, sent, lease);
+        }
+        Ok(renewal)
     }
 
     async fn erase(&mut self, key: &str, version: Version) -> Result<bool> {

@@ -3,13 +3,13 @@
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::lock::{Acquired, ClaimId, Held, Link, Lock, Outcome, Report};
+use cronlock::lock::{Acquired, ClaimId, Held, Link, Lock, Mode, Outcome, Report, Request, Shards, Wait};
 use cronlock::store::{Change, Commit};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::network::Network;
-use crate::scenario::{EPOCH, TTL};
+use crate::scenario::{EPOCH, TTL, plain_request};
 use crate::simulate;
 use crate::stories::claiming;
 
@@ -119,6 +119,78 @@ fn a_store_that_missed_a_success_does_not_turn_it_into_a_death() {
         fork_without(network, second).await;
         sleep(TTL).await;
         assert!(!run(network, id("x"), Outcome::Succeeded).await);
+    });
+}
+
+fn shards() -> Lock {
+    Lock::new(Request { mode: Mode::Shards(Shards::numbered(4)), ..firing().request })
+}
+
+/// Runs the shards that are left, and gives their numbers.
+async fn run_shards(network: &Network) -> Vec<u32> {
+    let (lock, mut link, mut ran) = (shards(), network.link(1), Vec::new());
+    while let Some(held) = acquire(&lock, &mut link).await {
+        ran.extend(held.run().shard);
+        end(held, Outcome::Succeeded).await;
+    }
+    ran
+}
+
+#[test]
+fn shards_that_were_done_in_different_stores_are_all_done() {
+    for later_claims in [0, 5] {
+        both_ways(async |network, first, second| {
+            let (lock, mut link) = (shards(), network.link(0));
+            take_down(network, first);
+            end(acquire(&lock, &mut link).await.unwrap(), Outcome::Succeeded).await;
+            for n in 0..later_claims {
+                assert!(run(network, id(&n.to_string()), Outcome::Succeeded).await);
+            }
+            // The same call goes on to shard 1, so the other store has shard 0 as passed over.
+            take_down(network, second);
+            end(acquire(&lock, &mut link).await.unwrap(), Outcome::Succeeded).await;
+            network.cut([]);
+            for n in 5..10 {
+                assert!(run(network, id(&n.to_string()), Outcome::Succeeded).await);
+            }
+            assert_eq!(run_shards(network).await, [2, 3]);
+        });
+    }
+}
+
+#[test]
+fn a_success_counts_in_a_store_that_missed_the_start() {
+    both_ways(async |network, first, second| {
+        take_down(network, first);
+        let (lock, mut link) = (id("x"), network.link(0));
+        let held = acquire(&lock, &mut link).await.unwrap();
+        take_down(network, second);
+        end(held, Outcome::Succeeded).await;
+        assert!(!run(network, id("x"), Outcome::Succeeded).await);
+        network.cut([]);
+        sleep(TTL).await;
+        assert!(!run(network, id("x"), Outcome::Succeeded).await);
+    });
+}
+
+#[test]
+fn a_store_that_knew_the_holder_only_as_a_waiter_catches_up_at_a_renewal() {
+    both_ways(async |network, first, second| {
+        let (earlier, mut link) = (id("earlier"), network.link(1));
+        let earlier = acquire(&earlier, &mut link).await.unwrap();
+        let (lock, mut link) =
+            (Lock::new(Request { wait: Wait::Forever, ..plain_request(0) }), network.link(0));
+        let make_way = async {
+            sleep(Duration::from_millis(100)).await;
+            take_down(network, first);
+            end(earlier, Outcome::Succeeded).await;
+        };
+        let mut held = tokio::join!(acquire(&lock, &mut link), make_way).0.unwrap();
+        network.cut([]);
+        assert!(timeout(TTL * 2, held.keep(drop)).await.is_err());
+        take_down(network, second);
+        let state = network.link(1).look(&[]).await.unwrap().state;
+        assert!(state.running_as(held.run().run_id).is_some());
     });
 }
 

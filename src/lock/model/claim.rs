@@ -137,8 +137,48 @@ impl Claim {
 
     pub fn give_back(&mut self, shard: Shard, run_id: Option<Uuid>) {
         let is_spent = self.settled.contains(&shard.index) || (self.was_repeated && shard.attempts == 0);
-        if !is_spent {
-            self.undone.push(Undone { shard, run_id });
+        if is_spent {
+            return;
+        }
+        // With `--fallback` two runs can have had one shard, each in another store.
+        match self.undone.iter_mut().find(|undone| undone.shard.index == shard.index) {
+            None => self.undone.push(Undone { shard, run_id }),
+            Some(other) if other.shard.attempts < shard.attempts => *other = Undone { shard, run_id },
+            Some(other) if other.shard.attempts == shard.attempts => {
+                other.shard.is_orphan &= shard.is_orphan;
+                // Neither of two runs may recall a try that the other has made too.
+                other.run_id.take_if(|other| Some(*other) != run_id);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// How many shards have been handed out or passed over.
+    pub fn handed_out(&self) -> u32 {
+        self.next
+    }
+
+    /// The shards that were given back or passed over, each with the run that left it.
+    pub fn undone(&self) -> impl Iterator<Item = (Shard, Option<Uuid>)> {
+        self.undone.iter().map(|undone| (undone.shard, undone.run_id))
+    }
+
+    /// Whether the shard is running or done.
+    pub fn has_taken(&self, index: u32) -> bool {
+        index < self.next && self.undone.iter().all(|undone| undone.shard.index != index)
+    }
+
+    pub fn is_settled(&self, index: u32) -> bool {
+        self.settled.contains(&index)
+    }
+
+    /// Adds what another store's copy of this claim knows, apart from its shards.
+    pub fn note_copy(&mut self, other: &Self) {
+        self.keep_until = self.keep_until.max(other.keep_until);
+        self.was_repeated |= other.was_repeated;
+        // A firing that two hosts have taken belongs to neither, so neither may repeat it.
+        if !other.is_unused() && (&self.node, &self.machine) != (&other.node, &other.machine) {
+            self.machine.clear();
         }
     }
 

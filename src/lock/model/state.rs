@@ -54,6 +54,10 @@ pub struct Holder {
     /// The shard was taken from the run's claim. A repeat of cron's minute takes nothing.
     #[serde(rename = "owns_piece", default, skip_serializing_if = "is_default")]
     pub owns_shard: bool,
+    /// It was admitted without knowing what another store of a fallback had. If its job has not
+    /// started yet, it must be judged again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_in_doubt: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold_until: Option<Timestamp>,
     /// The node that asked this run to stop.
@@ -104,6 +108,13 @@ impl State {
 
     pub fn running_as(&self, run_id: Uuid) -> Option<&Holder> {
         self.running().find(|holder| holder.run.run_id == run_id)
+    }
+
+    /// Whether a holder has taken this shard from this claim.
+    pub fn is_running_shard(&self, claim_id: &ClaimId, index: u32) -> bool {
+        self.running().any(|holder| {
+            holder.owns_shard && holder.shard.index == index && holder.run.claim_id.as_ref() == Some(claim_id)
+        })
     }
 
     pub fn paused_at(&self, now: Timestamp) -> Option<&Pause> {

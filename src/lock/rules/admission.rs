@@ -131,6 +131,9 @@ impl<'a> Candidate<'a> {
     /// another store can have admitted a rival beside us.
     fn is_admitted(&self, state: &State) -> bool {
         let Some(ours) = state.running_as(self.run_id) else { return false };
+        if ours.is_in_doubt {
+            return false;
+        }
         let rivals = || state.running().filter(|holder| holder.run.run_id != self.run_id);
         let has_our_shard = |rival: &Holder| rival.run.shard.is_some() && rival.run.shard == ours.run.shard;
         has_room(&self.request.mode, rivals().map(|rival| &rival.mode)) && !rivals().any(has_our_shard)
@@ -149,7 +152,10 @@ impl<'a> Candidate<'a> {
             ..shard
         });
         if let Some(shard) = unstarted.map(|holder| holder.shard).or(alive_after_all) {
-            claim.give_back(shard, None);
+            // With `--fallback` a rival may have taken the same shard in another store.
+            if !txn.state.is_running_shard(claim_id, shard.index) {
+                claim.give_back(shard, None);
+            }
             txn.state.claims.insert(claim_id.entry(), claim);
         }
         Ok(())

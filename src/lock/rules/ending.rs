@@ -26,13 +26,16 @@ impl Txn {
     /// A shard that is not done goes back to its claim, which decides who may take it again.
     fn settle_shard(&mut self, holder: &Holder) -> Result<()> {
         let Holder { run, shard, .. } = holder;
-        if !holder.owns_shard || run.did_its_shard() {
-            return Ok(());
+        let Some(claim_id) = run.claim_id.as_ref().filter(|_| holder.owns_shard) else { return Ok(()) };
+        if run.did_its_shard() {
+            // With `--fallback` a rival may have taken the same shard in another store.
+            let is_being_rerun = self.state.is_running_shard(claim_id, shard.index);
+            return self.edit_claim(Some(claim_id), |claim| claim.settle_late(shard.index, is_being_rerun));
         }
         let is_orphan = run.lost_its_holder();
         let deaths = shard.deaths.saturating_add(u32::from(is_orphan));
         let tried = Shard { attempts: run.attempt, deaths, is_orphan, ..*shard };
-        self.edit_claim(run.claim_id.as_ref(), |claim| claim.give_back(tried, Some(run.run_id)))
+        self.edit_claim(Some(claim_id), |claim| claim.give_back(tried, Some(run.run_id)))
     }
 
     /// Clears away the holders and waiters whose leases are gone, other than `me`.

@@ -59,6 +59,7 @@ impl Candidate<'_> {
             process: request.who.process,
             shard: offer.shard,
             owns_shard: offer.from_claim,
+            is_in_doubt: false,
             hold_until: (!request.hold.is_zero()).then(|| later(now, request.hold)),
             stop: None,
             unknown: Unknown::new(),

@@ -1,68 +1,159 @@
-//! One state from two that were each written while the other's store was away.
+//! One key from the copies in a fallback's stores, which may each have missed what another took.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::lock::model::{Holder, State};
+use super::txn::Txn;
+use crate::lock::model::{Claim, Holder, State};
 use crate::store::record::{self, Stored};
 use crate::store::{Result, Snapshot};
 
-/// Adds the holders and the claims of `other`. All else stays as `merged` has it.
-pub fn join_states(merged: &mut Snapshot, other: &Snapshot) -> Result<()> {
-    let (Some(ours), Some(theirs)) = (merged.used_state(), other.used_state()) else { return Ok(()) };
-    if ours == theirs {
-        return Ok(());
-    }
+/// Adds the holders and the claims of `copies`. All else stays as `merged` has it. It is the
+/// fallback's [`Join`](crate::store::fallback::Join), which says what the arguments hold.
+pub fn join_states(merged: &mut Snapshot, copies: &[Snapshot]) -> Result<Vec<String>> {
     // It is for the rules to refuse a damaged state, as `forget` must still be able to read it.
-    let Ok(Stored { value: mut ours, revision, .. }) = record::decode::<State>(ours) else { return Ok(()) };
-    let mut theirs = record::decode::<State>(theirs)?.value;
+    let Some(Ok(Stored { value: mut state, revision, .. })) =
+        merged.used_state().map(record::decode::<State>)
+    else {
+        return Ok(Vec::new());
+    };
+    let mut claims = BTreeMap::new();
+    gather_claims(&state, &mut claims);
 
-    let names: BTreeSet<_> = ours.claims.keys().chain(theirs.claims.keys()).cloned().collect();
-    for name in &names {
-        if progress(&ours, name, merged.now) < progress(&theirs, name, merged.now) {
-            prefer_claim(&mut theirs, &mut ours, name, merged.now);
-        } else {
-            prefer_claim(&mut ours, &mut theirs, name, merged.now);
+    let mut joined_holders = Vec::new();
+    for text in copies.iter().filter_map(Snapshot::used_state) {
+        let fork = record::decode::<State>(text)?.value;
+        gather_claims(&fork, &mut claims);
+        for holder in fork.running() {
+            let run_id = holder.run.run_id;
+            if state.holders.iter().all(|listed| listed.run.run_id != run_id) {
+                state.queue.retain(|waiter| waiter.run_id != run_id);
+                state.holders.push(holder.clone());
+                joined_holders.push(run_id);
+            }
+        }
+        state.holders.iter_mut().for_each(|holder| holder.is_in_doubt = true);
+        state.token = state.token.max(fork.token);
+        state.admitted = state.admitted.max(fork.admitted);
+    }
+    let in_a_state: Vec<_> = claims.keys().cloned().collect();
+
+    for (name, text) in copies.iter().flat_map(|copy| &copy.entries) {
+        // Entries of other kinds do not decode as claims.
+        if let Ok(Stored { value: claim, .. }) = record::decode::<Claim>(text) {
+            claims.entry(name.clone()).or_default().push(ClaimCopy { claim, running: Vec::new() });
         }
     }
-    ours.claims.append(&mut theirs.claims);
-
-    // A dead holder comes along with its claim, so that its shard is given back.
-    let is_news = |holder: &&Holder| {
-        (holder.owns_shard || other.leases.contains(&holder.run.run_id))
-            && ours.running_as(holder.run.run_id).is_none()
-    };
-    let news: Vec<_> = theirs.running().filter(is_news).cloned().collect();
-    ours.holders.extend(news);
-    ours.token = ours.token.max(theirs.token);
-    ours.admitted = ours.admitted.max(theirs.admitted);
-    merged.state = Some(record::encode(&ours, revision)?);
-    Ok(())
-}
-
-fn runs(holder: &Holder, claim: &str) -> bool {
-    holder.is_running() && holder.run.claim_id.as_ref().is_some_and(|claim_id| claim_id.entry() == claim)
-}
-
-/// How far a claim has come. What is done counts first, since a store may have missed the result.
-fn progress(state: &State, name: &str, now: Timestamp) -> Option<impl Ord> {
-    let claim = state.claims.get(name)?;
-    let running = state.holders.iter().filter(|holder| holder.owns_shard && runs(holder, name)).count();
-    let done = (claim.taken() as usize).saturating_sub(running);
-    Some((now <= claim.keep_until, done, claim.taken(), claim.since))
-}
-
-fn prefer_claim(ahead: &mut State, behind: &mut State, name: &str, now: Timestamp) {
-    for holder in behind.holders.iter_mut().filter(|holder| runs(holder, name)) {
-        holder.owns_shard &= ahead.running_as(holder.run.run_id).is_some();
+    for (name, copies) in claims {
+        let owners = state.holders.iter_mut().filter(|holder| owns_a_shard_of(holder, &name)).collect();
+        let Some(claim) = join_claim(copies, owners, merged.now) else { continue };
+        if in_a_state.contains(&name) {
+            state.claims.insert(name, claim);
+        } else {
+            merged.entries.insert(name, record::encode(&claim, revision)?);
+        }
     }
-    // The other store may have finished an open claim and filed it, so then the entries decide.
-    let is_open = ahead
-        .resting_claims()
-        .get(name)
-        .is_some_and(|claim| claim.taken() < claim.mode.shard_count() || claim.keep_until < now);
-    if behind.claims.remove(name).is_none() && is_open {
-        ahead.claims.remove(name);
+
+    // A holder with no lease may only look dead, in a store that missed its release. So it comes
+    // along only if it has a shard to give back.
+    state.holders.retain(|holder| {
+        let run_id = holder.run.run_id;
+        !joined_holders.contains(&run_id) || holder.owns_shard || merged.leases.contains(&run_id)
+    });
+    merged.state = Some(record::encode(&state, revision)?);
+    Ok(in_a_state)
+}
+
+/// Joins the claim that a holder `remembered` from the state `before` into the one that is `stored`
+/// in a key that does not list that holder.
+pub(super) fn join_remembered(
+    txn: &mut Txn,
+    name: &str,
+    stored: Claim,
+    remembered: Claim,
+    before: &State,
+) -> Claim {
+    let copies =
+        vec![ClaimCopy::new(stored.clone(), name, &txn.state), ClaimCopy::new(remembered, name, before)];
+    let owners = txn.state.holders.iter_mut().filter(|holder| owns_a_shard_of(holder, name)).collect();
+    join_claim(copies, owners, txn.now).unwrap_or(stored)
+}
+
+/// A claim as one state or one entry has it.
+struct ClaimCopy {
+    claim: Claim,
+    /// The shards that holders in that state are running. A claim is filed only when there are none.
+    running: Vec<u32>,
+}
+
+impl ClaimCopy {
+    fn new(claim: Claim, name: &str, state: &State) -> Self {
+        let owners = state.holders.iter().filter(|holder| owns_a_shard_of(holder, name));
+        Self { claim, running: owners.map(|holder| holder.shard.index).collect() }
     }
+
+    fn has_done(&self, index: u32) -> bool {
+        self.claim.is_settled(index) || (self.claim.has_taken(index) && !self.running.contains(&index))
+    }
+}
+
+fn gather_claims(state: &State, into: &mut BTreeMap<String, Vec<ClaimCopy>>) {
+    for (name, claim) in &state.claims {
+        into.entry(name.clone()).or_default().push(ClaimCopy::new(claim.clone(), name, state));
+    }
+}
+
+fn owns_a_shard_of(holder: &Holder, claim: &str) -> bool {
+    holder.is_running()
+        && holder.owns_shard
+        && holder.run.claim_id.as_ref().is_some_and(|claim_id| claim_id.entry() == claim)
+}
+
+/// Joins shard by shard: what any copy has done is done, and what any copy has tried has been tried.
+/// `owners` are the holders that run its shards in any copy. One with nothing left to do loses its shard.
+fn join_claim(mut copies: Vec<ClaimCopy>, mut owners: Vec<&mut Holder>, now: Timestamp) -> Option<Claim> {
+    // An id may be claimed anew once it has lapsed, and then the old claim says nothing of the new.
+    if copies.iter().any(|copy| now <= copy.claim.keep_until) {
+        copies.retain(|copy| now <= copy.claim.keep_until);
+    }
+    // Shards are handed out in order, so no copy knows of a shard beyond those of the furthest.
+    copies.sort_by_key(|copy| (!copy.claim.is_unused(), copy.claim.handed_out(), copy.claim.since));
+    let furthest = copies.last()?;
+    let mut joined = furthest.claim.clone();
+    let undone = joined.undone().map(|(shard, _)| shard.index);
+    let open: BTreeSet<_> = undone.chain(furthest.running.iter().copied()).collect();
+    // Shards of another split are other work.
+    copies.retain(|copy| copy.claim.mode == joined.mode);
+
+    let is_done = |index: u32| copies.iter().any(|copy| copy.has_done(index));
+    let given_back: Vec<_> = copies.iter().flat_map(|copy| copy.claim.undone()).collect();
+    for owner in &mut owners {
+        // An orphan's holder may only have been taken for dead. Any other has said that it ended.
+        let has_ended =
+            given_back.iter().any(|(shard, run_id)| *run_id == Some(owner.run.run_id) && !shard.is_orphan);
+        if has_ended || is_done(owner.shard.index) || owner.mode != joined.mode {
+            (owner.owns_shard, owner.is_in_doubt) = (false, true);
+        }
+    }
+    owners.retain(|owner| owner.owns_shard);
+
+    for index in &open {
+        joined.settle_late(*index, false);
+    }
+    for (shard, run_id) in given_back {
+        // The owner took the shard after those tries, or they are its own.
+        let is_outdated = owners.iter().any(|owner| {
+            owner.shard.index == shard.index
+                && (shard.attempts <= owner.shard.attempts || run_id == Some(owner.run.run_id))
+        });
+        if open.contains(&shard.index) && !is_done(shard.index) && !is_outdated {
+            joined.give_back(shard, run_id);
+            for owner in owners.iter_mut().filter(|owner| owner.shard.index == shard.index) {
+                owner.is_in_doubt = true;
+            }
+        }
+    }
+    copies.iter().for_each(|copy| joined.note_copy(&copy.claim));
+    Some(joined)
 }

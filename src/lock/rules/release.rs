@@ -6,7 +6,9 @@ use uuid::Uuid;
 
 use super::txn::{Edit, Txn};
 use crate::clock::{later, millis};
-use crate::lock::model::{Breaker, Holder, Outcome, Pause, Request, Run, RunOutput, output_entry, run_entry};
+use crate::lock::model::{
+    Breaker, Claim, Holder, Outcome, Pause, Request, Run, RunOutput, output_entry, run_entry,
+};
 use crate::store::{LeaseChange, Result};
 
 /// How an attempt ended.
@@ -48,6 +50,7 @@ pub fn release(txn: &mut Txn, request: &Request, ours: &Holder, report: &Report)
     (holder.run.attempt, holder.run.degraded) = (ours.run.attempt, ours.run.degraded);
     report.fill(&mut holder.run);
     if !is_listed {
+        claim_if_unknown(txn, request, &holder)?;
         if report_late(txn, &holder)? {
             report.store_output(txn, &holder.run)?;
         }
@@ -75,6 +78,27 @@ impl Report {
         txn.state.tally.has_output = true;
         txn.put(output_entry(run.number), &RunOutput { run_id: run.run_id, text })
     }
+}
+
+/// A store that has forgotten this run, or that was away when it began, must still learn that its
+/// shard is done.
+fn claim_if_unknown(txn: &mut Txn, request: &Request, holder: &Holder) -> Result<()> {
+    let Some(claiming) = &request.claim else { return Ok(()) };
+    if !holder.owns_shard || !holder.run.did_its_shard() {
+        return Ok(());
+    }
+    let stored = txn.claim(&claiming.id)?;
+    let is_new = stored.is_none();
+    let mut claim = stored.unwrap_or_else(|| Claim::new(request, txn.now));
+    if claim.mode == holder.mode && claim.handed_out() <= holder.shard.index {
+        claim.note_run(request, claiming, txn.now);
+        claim.take(holder.shard.index, request, holder.run.started);
+        if is_new {
+            txn.schedule_sweep(claiming.id.entry(), claim.keep_until)?;
+        }
+        txn.state.claims.insert(claiming.id.entry(), claim);
+    }
+    Ok(())
 }
 
 /// For a run that is no longer listed: others took it for dead, or this is a repeat of its release.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::join::join_remembered;
 use super::txn::Txn;
 use crate::lock::model::{Holder, Request};
 use crate::store::{Renewal, Result};
@@ -50,9 +51,8 @@ pub fn restore(txn: &mut Txn, before: &Txn, ours: &Holder, request: &Request) ->
         && let Some(remembered) = before.claim(claim_id)?
     {
         let mut claim = match txn.claim(claim_id)? {
-            // The holder of another shard has restored it first, and knew more.
-            Some(stored) if stored.taken() > remembered.taken() => stored,
-            Some(_) => remembered,
+            // The holder of another shard has restored it first, or this is a fallback's other store.
+            Some(stored) => join_remembered(txn, &claim_id.entry(), stored, remembered, &before.state),
             None => {
                 txn.schedule_sweep(claim_id.entry(), remembered.keep_until)?;
                 remembered

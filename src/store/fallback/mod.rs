@@ -3,6 +3,7 @@
 //! Every change goes to each store that answers, in order, and a holder or a claim in any of them
 //! counts. Two hosts that reach no store in common both run: only a quorum prevents that.
 
+mod lineage;
 mod merge;
 
 use std::cell::Cell;
@@ -10,22 +11,25 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
+use self::lineage::{LINEAGE, Lineage, StoreCopy};
 pub use self::merge::Join;
-use self::merge::{LINEAGE, Lineage, Replica, merge};
+use self::merge::{Merged, merge};
 use super::combine::{self, Member};
 use super::record;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, MAX_ENTRIES_PER_CALL, Notifier, Renewal, Result,
+    Snapshot, Store, Version,
 };
 use crate::timing::{LeaseTiming, Timing};
 
 /// One dropped connection does not make a store down.
 const TRIES: u32 = 3;
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(15);
+/// Until then reads leave it out, so that a hung store does not hold up every one of them.
 const RETRY_DOWN_STORE_AFTER: Duration = Duration::from_secs(5);
+
 pub struct Fallback {
     stores: Vec<Tracked>,
     /// How long a store may take before it counts as down.
@@ -43,6 +47,8 @@ struct Tracked {
     version: Option<Version>,
     /// Of its state at `version`.
     revision: u64,
+    /// It did not confirm our last commit.
+    is_behind: bool,
     down_since: Option<Instant>,
 }
 
@@ -64,6 +70,43 @@ impl Tracked {
         let result = combine::within(pass_over_after, tries).await;
         self.down_since = result.is_err().then(Instant::now);
         result.map_err(|fault| combine::blame(&self.member.name, fault))
+    }
+
+    async fn read(
+        &mut self,
+        limit: Duration,
+        place: usize,
+        key: &str,
+        names: &[String],
+    ) -> Result<StoreCopy> {
+        let snapshot = self.call(limit, &async |store| store.read(key, names).await).await?;
+        let copy = StoreCopy::new(place, snapshot)?;
+        (self.version, self.revision) = (Some(copy.snapshot.version), copy.revision);
+        Ok(copy)
+    }
+
+    async fn commit(
+        &mut self,
+        limit: Duration,
+        key: &str,
+        expected: Version,
+        change: &Change,
+    ) -> Result<Commit> {
+        let has_been_sent = Cell::new(false);
+        let commit = async |store: &mut dyn Store| {
+            let is_repeat = has_been_sent.replace(true);
+            let commit = store.commit(key, expected, change).await?;
+            // A repeat may have met its own first try, which the store applied and could not confirm.
+            // That is no rival's commit, so it must not stop ours from going on to the later stores.
+            if is_repeat && commit == Commit::Conflict {
+                let snapshot = store.read(key, &[]).await?;
+                if snapshot.used_state() == Some(&change.state) {
+                    return Err(Fault::unreachable("a write was not acknowledged"));
+                }
+            }
+            Ok(commit)
+        };
+        self.call(limit, &commit).await
     }
 
     fn is_down(&self) -> bool {
@@ -90,6 +133,7 @@ impl Fallback {
             member,
             version: None,
             revision: 0,
+            is_behind: false,
             down_since: None,
         });
         Self {
@@ -104,6 +148,23 @@ impl Fallback {
 
     async fn ask_all<T>(&mut self, call: impl AsyncFn(&mut dyn Store) -> Result<T>) -> Vec<Result<T>> {
         join_all(self.stores.iter_mut().map(|store| store.call(self.pass_over_after, &call))).await
+    }
+
+    /// In the order of commits, so that a later store's copy is never the older by our own doing.
+    async fn read_all(&mut self, key: &str, names: &[String]) -> Result<Merged> {
+        let all_down = self.stores.iter().all(Tracked::is_down);
+        self.stores.iter_mut().for_each(|tracked| tracked.version = None);
+        let mut results = Vec::new();
+        for (place, tracked) in self.stores.iter_mut().enumerate() {
+            if all_down || !tracked.is_down() {
+                results.push(tracked.read(self.pass_over_after, place, key, names).await);
+            }
+        }
+        let copies = answered(results)?;
+        let degraded = copies.len() < self.stores.len();
+        let mut merged = merge(copies, self.join)?;
+        merged.snapshot.degraded = degraded;
+        Ok(merged)
     }
 
     /// The stores before one that missed a commit were told that it would get it. They must learn
@@ -132,25 +193,22 @@ impl Fallback {
 #[async_trait(?Send)]
 impl Store for Fallback {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
-        let (version, pass_over_after, all) = (self.next_version(), self.pass_over_after, self.stores.len());
-        let all_down = self.stores.iter().all(Tracked::is_down);
-        self.stores.iter_mut().for_each(|store| store.version = None);
-        let names = &[names, &[LINEAGE.into()]].concat();
-        let read = async |(place, tracked): (usize, &mut Tracked)| {
-            let snapshot = tracked.call(pass_over_after, &async |store| store.read(key, names).await).await?;
-            let (version, replica) = (snapshot.version, Replica::new(place, snapshot)?);
-            (tracked.version, tracked.revision) = (Some(version), replica.revision);
-            Ok(replica)
-        };
-        let asked = self.stores.iter_mut().enumerate().filter(|(_, store)| all_down || !store.is_down());
-        // In the order of commits, so that a later store's copy is never the older by our own doing.
-        let replicas = answered(stream::iter(asked).then(&read).collect().await)?;
-        let degraded = replicas.len() < all;
-        let (merged, lineage) = merge(replicas, self.join)?;
-        self.lineage = lineage;
-        Ok(Snapshot { version, degraded, ..merged })
+        let version = self.next_version();
+        let mut names = [names, &[LINEAGE.into()]].concat();
+        let mut merged = self.read_all(key, &names).await?;
+        // Only the first reads after a store's return need more.
+        merged.needs.retain(|name| !names.contains(name));
+        merged.needs.truncate(MAX_ENTRIES_PER_CALL.saturating_sub(names.len()));
+        if !merged.needs.is_empty() {
+            names.append(&mut merged.needs);
+            merged = self.read_all(key, &names).await?;
+        }
+        self.lineage = merged.lineage;
+        Ok(Snapshot { version, ..merged.snapshot })
     }
 
+    /// Goes to the stores of the last read, in order. So of two hosts that reach one store in common,
+    /// one meets a conflict there, or has read what the other wrote.
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
         if version != self.version {
             return Ok(Commit::Conflict);
@@ -163,20 +221,7 @@ impl Store for Fallback {
             let Some(expected) = tracked.version.take() else { continue };
             let mut change = change.clone();
             change.put.push(self.lineage.entry()?);
-            let is_repeat = Cell::new(false);
-            let commit = async |store: &mut dyn Store| {
-                let (is_repeat, commit) =
-                    (is_repeat.replace(true), store.commit(key, expected, &change).await?);
-                // It may have met its own first try, which the store applied and could not confirm.
-                if is_repeat
-                    && commit == Commit::Conflict
-                    && store.read(key, &[]).await?.used_state() == Some(&change.state)
-                {
-                    return Err(Fault::unreachable("a write was not acknowledged"));
-                }
-                Ok(commit)
-            };
-            results.push(match tracked.call(self.pass_over_after, &commit).await {
+            results.push(match tracked.commit(self.pass_over_after, key, expected, &change).await {
                 Ok(Commit::Conflict) => return Ok(Commit::Conflict),
                 Ok(Commit::Done { version, granted }) => {
                     (tracked.version, tracked.revision) = (Some(version), revision);
@@ -189,6 +234,7 @@ impl Store for Fallback {
                 }
             });
         }
+        self.stores.iter_mut().for_each(|tracked| tracked.is_behind = tracked.version.is_none());
         if let Some(missed) = missed {
             self.correct_lineage(key, change, missed).await?;
         }
@@ -197,7 +243,14 @@ impl Store for Fallback {
 
     async fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal> {
         self.pass_over_after = self.pass_over_after.min(LeaseTiming::of(lease.ttl).pass_over_after);
-        Ok(combine::renewal(&answered(self.ask_all(async |store| store.renew(key, lease).await).await)?))
+        let mut answers = self.ask_all(async |store| store.renew(key, lease).await).await;
+        for (tracked, answer) in self.stores.iter().zip(&mut answers) {
+            // A store may have the lease from our time in the queue, and not know that we now hold the key.
+            if tracked.is_behind && matches!(answer, Ok(Renewal::Kept(_))) {
+                *answer = Ok(Renewal::Partial);
+            }
+        }
+        Ok(combine::renewal(&answered(answers)?))
     }
 
     /// Needs every store, as one that missed it would bring the key back.
