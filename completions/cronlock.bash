@@ -197,7 +197,7 @@ _cronlock() {
                     return 0
                     ;;
                 --cron)
-                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic systemd-cron" -- "${cur}"))
                     return 0
                     ;;
                 *)
@@ -219,7 +219,7 @@ _cronlock() {
                     return 0
                     ;;
                 --cron)
-                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic systemd-cron" -- "${cur}"))
                     return 0
                     ;;
                 --line)
@@ -249,7 +249,7 @@ _cronlock() {
                     return 0
                     ;;
                 --cron)
-                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "debian cronie busybox supercronic systemd-cron" -- "${cur}"))
                     return 0
                     ;;
                 --line)
@@ -800,7 +800,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__run)
-            opts="-k -c -h -q -v --key --command --dry-run --config --help --backend --fallback --namespace --password-file --connect-timeout --node --schedule --tz --max-late --id --lock-only --ttl --timeout --kill-after --on-lost --on-unavailable --hold --wait --replace --slots --shared --shards --parallel --failover --retries --retry-delay --breaker --breaker-cooldown --jitter --prefer --rotate --head-start --skip-code --quiet --verbose --log-format --capture --keep-runs --ping --on-failure"
+            opts="-k -c -h -q -v --key --command --dry-run --config --help --backend --fallback --namespace --password-file --connect-timeout --node --schedule --tz --max-late --id --lock-only --ttl --timeout --kill-after --on-lost --on-unavailable --hold --wait --replace --overlap --slots --shared --shards --parallel --failover --retries --retry-delay --breaker --breaker-cooldown --jitter --prefer --rotate --head-start --skip-code --quiet --verbose --log-format --capture --keep-runs --grace --ping --on-failure"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -943,6 +943,10 @@ _cronlock() {
                     return 0
                     ;;
                 --keep-runs)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --grace)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

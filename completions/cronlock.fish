@@ -50,10 +50,10 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l password-file 
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l schedule -d 'Run once per firing of this cron expression' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l tz -d 'The time zone of --schedule [default: the host\'s]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l tz -d 'The time zone of --schedule [default: the one that cron fires by, or the host\'s]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l max-late -d 'Skip a firing that is older than this' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l id -d 'Run until it has succeeded once for this text' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ttl -d 'How long a dead holder blocks the key' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ttl -d 'How long a dead holder blocks the key [default: half the job\'s period, from 60s to 5m]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l timeout -d 'End the job after this long, and exit 124' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l kill-after -d 'The time between TERM and KILL when the job is ended' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-lost -d 'What to do with the job if the lock is lost' -r -f -a "kill\t'End it, and exit 76'
@@ -76,12 +76,14 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l skip-code -d '
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l log-format -d 'The form of cronlock\'s own messages; json gives every event' -r -f -a "text\t''
 json\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l keep-runs -d 'How many runs of this key to keep [default: 100]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l grace -d 'Count the job as overdue this long after a firing that no host came for' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ping -d 'Report the start and the exit status, as healthchecks.io expects' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-failure -d 'Run this text with /bin/sh after a run that failed' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l dry-run -d 'Say what would be locked and claimed, and change nothing'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s h -l help -d 'Print help (all options with --help)'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l lock-only -d 'Claim no firing, even under cron: only take turns'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l replace -d 'Stop the holder, wait until its job is gone, then run'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l overlap -d 'Run each firing once, but do not wait for earlier firings to end'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l shared -d 'Run beside other --shared runs, but never beside a plain one'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l failover -d 'Stand by, and run the firing again if its holder dies'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l rotate -d 'Give a head start to the node that ran longest ago'
@@ -202,10 +204,11 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fis
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "unwrap" -d 'Undo wrap, by default on every line that it wrote'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "check" -d 'Report what would make a job run twice, or not at all'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l cron -d 'The cron that reads it [default: the usual one for this host]' -r -f -a "debian\t''
 cronie\t''
 busybox\t''
-supercronic\t''"
+supercronic\t''
+systemd-cron\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l line -d 'The line with this number; may be repeated' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l match -d 'The lines that contain this text; may be repeated' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l cronlock -d 'The absolute path of cronlock to write [default: this program\'s]' -r -F
@@ -213,12 +216,13 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_se
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l all -d 'Every line that it is safe to change'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l diff -d 'Print the change instead of the new crontab'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -l write -d 'Apply the change, with a backup in ~/.local/state/cronlock/backups'
-complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from wrap" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l cron -d 'The cron that reads it [default: the usual one for this host]' -r -f -a "debian\t''
 cronie\t''
 busybox\t''
-supercronic\t''"
+supercronic\t''
+systemd-cron\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l line -d 'The line with this number; may be repeated' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l match -d 'The lines that contain this text; may be repeated' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
@@ -227,10 +231,11 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_se
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -l write -d 'Apply the change, with a backup in ~/.local/state/cronlock/backups'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from unwrap" -s h -l help -d 'Print help'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l user -d 'Whose crontab it is; the name goes into each key\'s digest [default: yours]' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l cron -d 'The cron that reads it [default: debian or busybox on Debian or Alpine, else cronie]' -r -f -a "debian\t''
+complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l cron -d 'The cron that reads it [default: the usual one for this host]' -r -f -a "debian\t''
 cronie\t''
 busybox\t''
-supercronic\t''"
+supercronic\t''
+systemd-cron\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "run" -d 'Run a command on one host only, and never twice at once'

@@ -2,9 +2,10 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, fchown};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
+use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
 /// Who may use a file. An owner or group that is not given is ours.
@@ -39,4 +40,18 @@ pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
     fs::create_dir_all(folder)?;
     missing.into_iter().try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(mode)))
+}
+
+/// This user's folder for what cronlock keeps on this host. Its place depends on the user's id
+/// alone, so that a shell, cron and a service all find it, whether or not there is a home.
+pub fn private_folder() -> io::Result<PathBuf> {
+    let folder = PathBuf::from(format!("/var/tmp/cronlock-{}", geteuid()));
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    // It stands where anyone could have made it first.
+    let found = fs::symlink_metadata(&folder)?;
+    if found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0 {
+        Ok(folder)
+    } else {
+        Err(io::Error::other(format!("others can write to {}; remove it", folder.display())))
+    }
 }

@@ -69,6 +69,20 @@ impl Stat {
         words.map(|word| OsStr::from_bytes(word).into()).collect()
     }
 
+    /// The kernel starts them outside any session.
+    pub fn is_kernel_thread(&self) -> bool {
+        self.session == 0 && self.parent == 2
+    }
+
+    /// A variable as it was when the process started. An error if it is not ours to read.
+    pub fn variable(&self, name: &str) -> std::io::Result<Option<String>> {
+        let all = fs::read(format!("/proc/{}/environ", self.pid))?;
+        let value = all
+            .split(|byte| *byte == 0)
+            .find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        Ok(value.map(|value| String::from_utf8_lossy(value).into()))
+    }
+
     /// Rounded down to a clock tick.
     pub fn started(&self) -> Moment {
         let ticks_per_second =
@@ -84,9 +98,25 @@ impl Stat {
 /// This process, then its parent, and so on as far as they could be seen on the first call.
 pub fn lineage() -> &'static [Stat] {
     static LINEAGE: OnceLock<Vec<Stat>> = OnceLock::new();
-    LINEAGE.get_or_init(|| {
-        std::iter::successors(Stat::own(), |child| Stat::of(child.parent)).take(MAX_ANCESTORS).collect()
-    })
+    LINEAGE.get_or_init(|| ancestors(Stat::own()))
+}
+
+/// The same, also where `/proc` belongs to an outer PID namespace, as under `unshare -pf`. The ids
+/// are then good for reading `/proc` only, and not for signals.
+pub fn outer_lineage() -> Vec<Stat> {
+    match lineage() {
+        [] => ancestors(Stat::read("/proc/self/stat")),
+        own => own.into(),
+    }
+}
+
+fn ancestors(first: Option<Stat>) -> Vec<Stat> {
+    std::iter::successors(first, |child| Stat::of(child.parent)).take(MAX_ANCESTORS).collect()
+}
+
+/// Whether other users' processes are kept from us, as by `hidepid`.
+pub fn hides_others() -> bool {
+    Stat::of(1).is_none()
 }
 
 /// Every process that we can see.

@@ -8,6 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 
+/// The TTL of a job that has no known period, and the least that follows from one.
+pub const DEFAULT_TTL: Duration = Duration::from_mins(1);
+/// A managed database takes up to two minutes to fail over, and this TTL outlasts three.
+const LONGEST_DEFAULT_TTL: Duration = Duration::from_mins(5);
+pub const LONGEST_TTL: Duration = Duration::from_hours(24);
+/// The longest outage that a run sits out before it starts, or to record how it ended.
+const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
+/// However long the TTL, so that nearly all of it is in hand when an outage begins.
+const LONGEST_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest pause between two tries at a renewal.
 const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_millis(250);
 
@@ -73,7 +82,7 @@ pub struct LeaseTiming {
 impl LeaseTiming {
     pub fn of(ttl: Duration) -> Self {
         Self {
-            renew_at: ttl / 6,
+            renew_at: (ttl / 6).min(LONGEST_RENEWAL_INTERVAL),
             admit_by: ttl / 2,
             term_at: ttl / 100 * 75,
             kill_at: ttl / 100 * 90,
@@ -84,6 +93,35 @@ impl LeaseTiming {
             hedge_session_after: ttl / 30,
             pass_over_after: ttl / 8,
         }
+    }
+}
+
+/// The default TTL of a job that fires this often. A dead holder is gone before the next firing.
+pub fn ttl_for_period(period: Duration) -> Duration {
+    (period / 2).clamp(DEFAULT_TTL, LONGEST_DEFAULT_TTL)
+}
+
+/// How long a run sits out an outage, where that is longer than it would anyway.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OutageLimits {
+    /// Before it has had any answer.
+    pub to_start: Duration,
+    /// As a waiter or a standby.
+    pub to_wait: Duration,
+    /// To record how its job ended.
+    pub to_record: Duration,
+}
+
+impl OutageLimits {
+    /// For a run that nobody is watching. Once the next firing has come, that one takes over.
+    pub fn of_firing(until_next: Option<Duration>) -> Self {
+        let to_start = until_next.unwrap_or(LONGEST_OUTAGE).min(LONGEST_OUTAGE);
+        Self { to_start, to_wait: to_start, to_record: LONGEST_OUTAGE }
+    }
+
+    /// Its caller hears of an outage at once, unless the run has a place in the queue to lose.
+    pub fn of_call() -> Self {
+        Self { to_wait: LONGEST_OUTAGE, ..Self::default() }
     }
 }
 
@@ -166,6 +204,18 @@ mod tests {
             // One try finds a server, and one resumes the session.
             assert!(outage_ends + lease.hedge_session_after * 2 < lease.term_at, "{lease:?}");
         }
+    }
+
+    #[test]
+    fn an_outage_of_three_minutes_kills_no_job_that_fires_every_ten_or_less_often() {
+        for minutes in [10, 60, 24 * 60] {
+            let period = Duration::from_mins(minutes);
+            let lease = LeaseTiming::of(ttl_for_period(period));
+            let outage_ends = lease.renew_at + Duration::from_mins(3);
+            assert!(outage_ends + lease.hedge_after + lease.retry_pause < lease.term_at, "{lease:?}");
+            assert!(lease.ttl < period);
+        }
+        assert_eq!(ttl_for_period(Duration::from_mins(1)), DEFAULT_TTL);
     }
 
     /// A renewal is at most three calls: renew, read, and a commit that mends the lease.

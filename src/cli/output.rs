@@ -59,8 +59,15 @@ impl From<Outcome> for Colour {
         match outcome {
             Outcome::Running => Self::Cyan,
             Outcome::Succeeded => Self::Green,
-            Outcome::Stopped | Outcome::Missed => Self::Yellow,
-            Outcome::Failed | Outcome::TimedOut | Outcome::Lost | Outcome::Died => Self::Red,
+            Outcome::Stopped | Outcome::Missed | Outcome::Paused | Outcome::TooLate | Outcome::Blocked => {
+                Self::Yellow
+            }
+            Outcome::Failed
+            | Outcome::TimedOut
+            | Outcome::Lost
+            | Outcome::Died
+            | Outcome::NotStarted
+            | Outcome::Absent => Self::Red,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::command::{Subcommand, block_on, parse};
 use crate::config::options::{LogFormat, Options, RunArgs};
 use crate::config::settings::Settings;
 use crate::exit::{Exit, Result, Status};
-use crate::firing::Caller;
+use crate::firing::{Caller, Origin};
 use crate::lock::{Key, Lock, Preview};
 use crate::log::{Level, Log};
 use crate::run::{Plan, explain, run_here};
@@ -22,11 +22,12 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
 };
 
 fn main(matches: &ArgMatches) -> Result<Status> {
-    let (args, caller) = (parse::<RunArgs>(matches)?, Caller::detect());
+    let args = parse::<RunArgs>(matches)?;
     let (task, key) = args.task_and_key()?;
     let settings = Settings::<Options>::resolve(matches, Some(&key))?;
-    let log = log_for(&settings.options, &key, caller);
-    let result = Plan::new(key, task, &settings, caller).and_then(|plan| {
+    let origin = Origin::detect(&key, settings.options.wants_callers_firing());
+    let log = log_for(&settings.options, &key, origin.caller());
+    let result = Plan::new(key, task, &settings, &origin).and_then(|plan| {
         block_on(async { if args.dry_run { dry_run(&plan).await } else { run_here(&plan, &log).await } })
     });
     Ok(result.unwrap_or_else(|error| log.fail(error)))
@@ -61,11 +62,12 @@ async fn dry_run(plan: &Plan) -> Result<Status> {
             backend.name()
         },
     );
-    explain::request(&plan.request).iter().for_each(|(label, text)| show(label, text));
 
     let mut link = backend.link(key);
-    let preview = Lock::new(plan.request.clone()).preview(&mut link).await;
+    let lock = Lock::new(plan.request.clone());
+    let preview = lock.preview(&mut link).await;
     link.close().await;
+    explain::request(lock.request(), &plan.because).iter().for_each(|(label, text)| show(label, text));
     let verdict = match preview.map_err(|failure| explain::failure(backend, &plan.request, failure))? {
         Preview::Run => "it would run".into(),
         Preview::Wait(skip) => format!("it would wait: {}", explain::skip(&skip)),

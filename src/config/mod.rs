@@ -1,6 +1,7 @@
 //! Flags, variables and files, resolved once into typed values.
 
 pub mod backend;
+mod claim;
 pub mod file;
 pub mod layer;
 pub mod options;
@@ -8,3 +9,4 @@ mod passwords;
 pub mod plan;
 pub mod settings;
 pub mod values;
+mod who;

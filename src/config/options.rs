@@ -87,11 +87,11 @@ pub struct ClaimOptions {
     /// Run once per firing of this cron expression
     ///
     /// Five fields, six with seconds first, or @daily and the like. It claims the latest firing,
-    /// so it also catches up a missed one. Under cron it is needed only with random delays.
+    /// so it also catches up a missed one. Under cron it is needed only if cronlock cannot read the line.
     #[arg(long, value_name = "EXPR", conflicts_with_all = ["id", "lock_only", "shared"])]
     pub schedule: Option<Schedule>,
 
-    /// The time zone of --schedule [default: the host's]
+    /// The time zone of --schedule [default: the one that cron fires by, or the host's]
     #[arg(long, value_name = "ZONE", hide_short_help = true)]
     pub tz: Option<Zone>,
 
@@ -113,10 +113,10 @@ pub struct ClaimOptions {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Lease and limits")]
 pub struct LeaseOptions {
-    /// How long a dead holder blocks the key
+    /// How long a dead holder blocks the key [default: half the job's period, from 60s to 5m]
     ///
-    /// From 1s to 24h. The job may run for any time. An outage under half the TTL does not disturb it.
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_ttl, hide_short_help = true)]
+    /// Without a known period, and with --failover, the default is 60s. From 1s to 24h. The job may run for any time. An outage under half the TTL does not disturb it.
+    #[arg(long, value_name = "DURATION", default_value = "60s", hide_default_value = true, value_parser = parse_ttl, hide_short_help = true)]
     pub ttl: Duration,
 
     /// End the job after this long, and exit 124
@@ -275,6 +275,12 @@ pub struct ReportingOptions {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_KEPT_RUNS)), hide_short_help = true)]
     pub keep_runs: Option<u32>,
 
+    /// Count the job as overdue this long after a firing that no host came for
+    ///
+    /// By default it is the job's period, and at most six minutes.
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
+    pub grace: Option<Duration>,
+
     /// Report the start and the exit status, as healthchecks.io expects
     #[arg(long, value_name = "URL", hide_short_help = true)]
     pub ping: Option<String>,
@@ -334,6 +340,9 @@ pub struct BackendOptions {
     pub password_file: Option<PathBuf>,
 
     /// Give up on a backend that has not answered for this long
+    ///
+    /// Unless this is set, a run that has a firing keeps trying until its next firing, for up to
+    /// ten minutes, and so does a waiter.
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_positive_span, hide_short_help = true)]
     pub connect_timeout: Duration,
 

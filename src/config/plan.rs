@@ -6,28 +6,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::claim::{self, Choice};
 use super::layer::Source;
-use super::options::{ClaimOptions, MAX_SHARDS, OnLost, OnUnavailable, Options, RunArgs};
+use super::options::{MAX_SHARDS, OnLost, OnUnavailable, Options, RunArgs};
 use super::settings::Settings;
+use super::who;
 use crate::backend::Backend;
 use crate::clock::{Moment, between, later};
-use crate::digest::digest;
 use crate::exit::{Exit, OrExit, Result};
-use crate::firing::Caller;
-use crate::job::nesting;
-use crate::lock::{Breaker, ClaimId, ClaimRequest, Key, Mode, Process, Request, Routing, Shards, Wait, Who};
-use crate::procfs;
+use crate::firing::{Caller, Origin};
+use crate::lock::{Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait};
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
-use crate::schedule::{Schedule, Zone};
+use crate::timing::{OutageLimits, ttl_for_period};
 
-/// Longer than the longest day, so that it also outlasts a host in the wrong time zone.
-const KEEP_FIRING: Duration = Duration::from_hours(25);
-const KEEP_ID: Duration = Duration::from_hours(30 * 24);
-/// A firing is overdue after its period or this long, which leaves time for a catch-up call.
-const LONGEST_GRACE: Duration = Duration::from_mins(6);
-/// A script that cron launched longer ago may be calling us for each firing in turn.
-const RECENT_LAUNCH: Duration = Duration::from_mins(2);
+/// How long a job waits for another that shares its derived key, if its next firing is not known.
+const LONGEST_TURN: Duration = Duration::from_hours(1);
 
 impl RunArgs {
     /// What is to run, and the key that it runs under.
@@ -40,37 +34,45 @@ impl RunArgs {
 
 impl Plan {
     /// It reads files that the settings name, but connects to nothing.
-    pub fn new(key: Key, task: Task, settings: &Settings<Options>, caller: Caller) -> Result<Self> {
+    pub fn new(key: Key, task: Task, settings: &Settings<Options>, origin: &Origin) -> Result<Self> {
         let Options { backend, claim, lease, sharing, recovery, routing, reporting } = &settings.options;
-        let backend = Backend::new(backend, &settings.sources, lease.ttl)?;
+        let is_set = |flag: &str| settings.sources.contains_key(flag);
         let ping = reporting.ping.as_deref().map(PingUrl::parse).transpose();
         let ping = ping.or_exit(settings.sources.get("ping").map_or(Exit::Usage, Source::blame))?;
-        let now = Timestamp::now();
         let (mode, shard_names) = mode(settings)?;
-        let may_claim = !claim.lock_only
-            && !sharing.shared
-            && (sharing.slots.is_none() || claim.schedule.is_some() || claim.id.is_some());
-        let claiming = if may_claim { claiming(claim, caller, now)? } else { None };
+        let now = Timestamp::now();
+        let Choice { claim: mut claiming, because } = claim::choose(&settings.options, origin, now)?;
         check_dependencies(settings, claiming.as_ref())?;
+        claiming.iter_mut().for_each(|claiming| claiming.grace = reporting.grace);
 
         let firing = claiming.as_ref().and_then(|claiming| claiming.id.firing());
-        let by_host_zone = firing.is_some() && (claim.schedule.is_none() || claim.tz.is_none());
-        let who = Who {
-            node: backend.node.clone(),
-            machine: format!("{:.16}", digest(procfs::machine().as_bytes())),
-            process: procfs::lineage().first().map(process).unwrap_or_default(),
-            descends_from: |holder| nesting::join(|ancestor| process(ancestor) == holder),
-            program: task.name(),
-            utc_offset: by_host_zone
-                .then(Zone::of_process)
-                .and_then(|zone| Some(zone.ok()?.rules.to_offset(now).seconds())),
-        };
+        let period = claiming.as_ref().and_then(ClaimRequest::period);
+        let until_next = firing.zip(period).map(|(firing, period)| between(now, later(firing, period)));
+        // A standby takes over only once the TTL has passed, so there it stays short.
+        let ttl_follows_period = !is_set("ttl") && !recovery.failover;
+        let ttl = period.filter(|_| ttl_follows_period).map_or(lease.ttl, ttl_for_period);
+        let backend = Backend::new(backend, &settings.sources, ttl)?;
+        refuse_unchosen_local(&backend, &settings.options, origin)?;
+
+        let zone = claiming.as_ref().filter(|_| claim.tz.is_none()).and_then(ClaimRequest::zone);
+        let utc_offset = zone.map(|zone| zone.rules.to_offset(firing.unwrap_or(now)).seconds());
+        let has_derived_key = task.key().is_ok_and(|derived| derived == key);
         let request = Request {
-            who,
+            who: who::this_call(&backend.node, &task, utc_offset),
             mode,
             claim: claiming,
-            ttl: lease.ttl,
+            ttl,
+            ttl_follows_period,
+            outage: match firing {
+                _ if is_set("connect-timeout") || lease.on_unavailable == OnUnavailable::Run => {
+                    OutageLimits::default()
+                }
+                Some(_) if origin.caller() != Caller::Person => OutageLimits::of_firing(until_next),
+                _ => OutageLimits::of_call(),
+            },
             wait: sharing.wait.unwrap_or(if sharing.replace { Wait::Forever } else { Wait::No }),
+            takes_turns: (has_derived_key && firing.is_some() && origin.caller().is_cron())
+                .then(|| until_next.unwrap_or(LONGEST_TURN)),
             start_by: firing
                 .zip(claim.max_late)
                 .map(|(firing, most)| Moment::now() + between(now, later(firing, most))),
@@ -104,12 +106,23 @@ impl Plan {
             skip_code: reporting.skip_code,
         };
         let alerts = AlertPlan { ping, on_failure: reporting.on_failure.clone() };
-        Ok(Self { key, task, caller, backend, request, policy, alerts })
+        Ok(Self { key, task, caller: origin.caller(), backend, request, because, policy, alerts })
     }
 }
 
-fn process(stat: &procfs::Stat) -> Process {
-    Process { pid: stat.pid, start_ticks: stat.start_ticks }
+/// On `local` every host runs the job. So where other hosts are likely, it must have been chosen.
+fn refuse_unchosen_local(backend: &Backend, options: &Options, origin: &Origin) -> Result<()> {
+    let setting = match (origin.fleet_caller(), &options.claim) {
+        _ if !backend.is_unchosen => return Ok(()),
+        (Some(caller), _) => format!("under {caller}"),
+        (None, claim) if claim.schedule.is_some() => "with --schedule".into(),
+        (None, claim) if claim.id.is_some() => "with --id".into(),
+        (None, _) => return Ok(()),
+    };
+    Err(Exit::Config.because(format!(
+        "no backend is named, so {setting} every host would run this job; name the store that all \
+         hosts share with `cronlock init URL`, or for this host alone say `cronlock init local`"
+    )))
 }
 
 fn mode(settings: &Settings<Options>) -> Result<(Mode, Vec<String>)> {
@@ -139,48 +152,6 @@ fn mode(settings: &Settings<Options>) -> Result<(Mode, Vec<String>)> {
         _ if names.len() > MAX_SHARDS as usize => refuse("takes at most 100000 names"),
         _ => Ok((Mode::Shards(Shards::named(&names)), names)),
     }
-}
-
-fn claiming(options: &ClaimOptions, caller: Caller, now: Timestamp) -> Result<Option<ClaimRequest>> {
-    if let Some(id) = &options.id {
-        return Ok(Some(ClaimRequest {
-            id: ClaimId::Id(id.clone()),
-            repeatable: false,
-            keep_for: KEEP_ID,
-            overdue_at: None,
-        }));
-    }
-    if let Some(schedule) = &options.schedule {
-        return scheduled(schedule, options, caller, now).map(Some).or_exit(Exit::Config);
-    }
-    let claim = |minute| ClaimRequest {
-        id: ClaimId::Firing(minute),
-        repeatable: true,
-        keep_for: KEEP_FIRING,
-        overdue_at: None,
-    };
-    Ok(caller.minute(now).map(claim))
-}
-
-fn scheduled(
-    schedule: &Schedule,
-    options: &ClaimOptions,
-    caller: Caller,
-    now: Timestamp,
-) -> anyhow::Result<ClaimRequest> {
-    let zone = options.tz.clone().map_or_else(Zone::of_process, Ok)?.rules;
-    let launch = match caller {
-        Caller::Cron(launch) if !schedule.has_seconds() && between(launch, now) < RECENT_LAUNCH => launch,
-        _ => now,
-    };
-    let firing = schedule.firing_for(launch, &zone)?;
-    let next = schedule.after(firing, &zone)?;
-    Ok(ClaimRequest {
-        id: ClaimId::Firing(firing),
-        repeatable: false,
-        keep_for: between(now, next).saturating_add(KEEP_FIRING),
-        overdue_at: Some(later(next, between(firing, next).min(LONGEST_GRACE))),
-    })
 }
 
 /// Refuses a flag that would do nothing. In a config file it may be a default for other jobs.

@@ -1,7 +1,12 @@
-//! Who launched us, and for which firing.
+//! Who launched us, from which line, for which firing, and on what evidence.
 
-mod caller;
+mod ancestry;
+pub mod crontabs;
 mod daemon;
+mod line;
+mod matching;
+mod origin;
 pub mod scheduler;
 
-pub use self::caller::Caller;
+pub use self::line::{FoundLine, LineFiring};
+pub use self::origin::{Caller, CronLaunch, Origin};

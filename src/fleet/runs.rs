@@ -54,7 +54,7 @@ impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let run = &self.run;
         let tick = run.claim_id.as_ref().and_then(ClaimId::firing);
-        let mut object = serializer.serialize_struct("Record", 16)?;
+        let mut object = serializer.serialize_struct("Record", 20)?;
         object.serialize_field("key", &self.key)?;
         object.serialize_field("run_id", &run.run_id)?;
         object.serialize_field("node", &run.node)?;
@@ -71,6 +71,10 @@ impl Serialize for Record {
         object.serialize_field("duration_ms", &run.duration_ms)?;
         object.serialize_field("captured", &run.captured)?;
         object.serialize_field("degraded", &run.degraded)?;
+        object.serialize_field("evidence", &run.evidence)?;
+        object.serialize_field("reason", &run.reason)?;
+        object.serialize_field("count", &run.count())?;
+        object.serialize_field("first_tick", &run.series.map(|series| series.first).or(tick))?;
         object.end()
     }
 }
@@ -163,7 +167,7 @@ impl Link {
 
     /// The runs of this key, latest start first, for a view that has just been read.
     pub async fn search(&mut self, view: &View, search: &Search) -> Result<Vec<Record>> {
-        if search.only_failures && !view.state.tally.totals.keys().any(|outcome| outcome.is_failure()) {
+        if search.only_failures && !view.state.tally.totals().keys().any(|outcome| outcome.is_failure()) {
             return Ok(Vec::new());
         }
         let earliest = search.earliest(view.now);

@@ -64,7 +64,11 @@ impl Link {
         retry_until(self.timing.give_up_after, async || {
             let snapshot = self.store.read(self.key.as_str(), &[]).await?;
             // A lease that the state does not name is a leftover, as on a slow member of a quorum.
-            let state = Txn::new(snapshot.clone()).ok().map(|txn| txn.state);
+            let txn = Txn::new(snapshot.clone()).ok();
+            if let Some(txn) = &txn {
+                self.shorten_overlong_leases(txn).await;
+            }
+            let state = txn.map(|txn| txn.state);
             let names =
                 |state: &State, id: Uuid| state.running_as(id).is_some() || state.place_of(id).is_some();
             if snapshot.leases.iter().any(|id| state.as_ref().is_none_or(|state| names(state, *id))) {

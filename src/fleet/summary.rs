@@ -58,6 +58,10 @@ pub struct Summary {
     pub last: Option<Record>,
     pub last_success: Option<Timestamp>,
     pub failures_in_a_row: u32,
+    /// Its cron expressions, with commas and a space between them.
+    pub schedule: Option<String>,
+    /// The firing after the last one that a host came for.
+    pub next_at: Option<Timestamp>,
     pub overdue: bool,
     pub overdue_at: Option<Timestamp>,
     /// Oldest first.
@@ -130,11 +134,13 @@ impl Summary {
             // A paused job is not expected to run.
             overdue: pause.is_none() && state.overdue_at.is_some_and(|time| time < now),
             overdue_at: state.overdue_at,
-            last: state.tally.last.map(record),
+            last: state.tally.latest_result().cloned().map(record),
+            totals: state.tally.totals(),
+            schedule: state.calendar.as_ref().map(|calendar| calendar.schedules.join(", ")),
+            next_at: state.calendar.as_ref().and_then(|calendar| calendar.next),
             last_success: state.tally.last_success,
             failures_in_a_row: state.tally.failures_in_a_row,
             recent: state.tally.recent,
-            totals: state.tally.totals,
             total_waited_ms: state.tally.waited_ms,
             key,
             holders,

@@ -52,6 +52,6 @@ pub(super) fn close() -> bool {
     true
 }
 
-pub(super) fn is_guard(process: &Stat) -> bool {
+pub fn is_guard(process: &Stat) -> bool {
     process.name.as_bytes() == GUARD_NAME.to_bytes()
 }

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use jiff::Timestamp;
 
 use super::account::Account;
 use crate::config::backend::refuse_accidental_local;
@@ -20,7 +19,7 @@ use crate::config::values::one_line;
 use crate::crontab::call::Call;
 use crate::crontab::{VARIABLES, Variables};
 use crate::exit::{Exit, OrExit, Result};
-use crate::firing::Caller;
+use crate::firing::Origin;
 use crate::lock::Key;
 use crate::run::Plan;
 use crate::run::task::needs_a_shell;
@@ -119,7 +118,7 @@ impl DryRun {
             refuse_accidental_local(backend, &environment).or_exit(Exit::Config)?;
             backend.backend.push(LOCAL.into());
         }
-        let Plan { key, .. } = Plan::new(key, task, &settings, Caller::Cron(Timestamp::now()))?;
+        let Plan { key, .. } = Plan::new(key, task, &settings, &Origin::of_trial())?;
         let options = settings.options;
         let unreadable =
             paths.into_iter().find(|path| context.account.is_some_and(|user| !user.may_read(path)));

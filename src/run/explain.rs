@@ -1,9 +1,11 @@
 //! What happens to a run, in words.
 
+use jiff::tz::Offset;
+
 use super::scope::LockScope;
 use crate::backend::Backend;
 use crate::exit::{Error, Exit};
-use crate::lock::{Failure, Loss, Mode, Pause, Refusal, Report, Request, Skip, Wait};
+use crate::lock::{Evidence, Failure, Loss, Pause, Refusal, Report, Request, Skip, Wait};
 use crate::store::Fault;
 use crate::text::span;
 
@@ -34,6 +36,13 @@ pub fn skip(skip: &Skip) -> String {
         Skip::Claimed { claim_id, node, age, .. } => {
             format!("{claim_id} was already run by {node}, starting {} ago", span(*age))
         }
+        Skip::Clash { program } => {
+            format!("another line on this host is running {program} under this key, for the same firing")
+        }
+        Skip::OtherZone { node, utc_offset } => {
+            let offset = Offset::from_seconds(*utc_offset).unwrap_or(Offset::UTC);
+            format!("{node}, whose clock is at UTC{offset}, has already run this time of the day")
+        }
         Skip::Overtaken => "another host ran it during its head start".into(),
         Skip::Paused(paused) => pause(paused),
         Skip::TooLate => "the firing is older than --max-late".into(),
@@ -58,7 +67,7 @@ pub fn loss(loss: Option<&Loss>, fault: Option<&Fault>) -> String {
     }
 }
 
-pub fn request(request: &Request) -> [(&'static str, String); 3] {
+pub fn request(request: &Request, because: &str) -> [(&'static str, String); 4] {
     let waiting = match request.wait {
         Wait::No => "skipping if it is busy".into(),
         Wait::For(most) => format!("waiting up to {}", span(most)),
@@ -70,13 +79,13 @@ pub fn request(request: &Request) -> [(&'static str, String); 3] {
         }
         Some(claiming) if claiming.id.firing().is_some() => format!("{}, once", claiming.id),
         Some(claiming) => format!("{}, until it has succeeded", claiming.id),
-        None if matches!(request.mode, Mode::Slots(_) | Mode::Shared) => "nothing".into(),
-        None => "nothing (cron's minute is claimed when cron is the caller, unless --lock-only)".into(),
+        None => "nothing".into(),
     };
     [
         ("node", request.who.node.clone()),
         ("lock", format!("{} with a TTL of {}, {waiting}", request.mode, span(request.ttl))),
         ("claim", claim),
+        ("because", evidence(request, because)),
     ]
 }
 
@@ -91,5 +100,14 @@ pub fn failure(backend: &Backend, request: &Request, failure: Failure) -> Error 
             request.mode
         )),
         Failure::Cancelled => Exit::Lost.because("interrupted"),
+    }
+}
+
+/// Why `request` claims what it does. `because` is the reason that the plan had.
+pub fn evidence(request: &Request, because: &str) -> String {
+    match request.claim.as_ref().and_then(|claim| claim.evidence) {
+        Some(Evidence::Record) => format!("{because}, but it fits the schedule that the key has on record"),
+        Some(Evidence::Minute) => format!("{because}, so it is the minute of the launch"),
+        _ => because.into(),
     }
 }

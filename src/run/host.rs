@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::clock::Moment;
 use crate::exit::{Exit, Result, Status};
 use crate::job::{Ending, Order, Spec, Survivor, Usage, Variables};
-use crate::lock::Report;
+use crate::lock::{Miss, Outcome, Report, Request};
 use crate::log::Log;
 
 pub trait Host {
@@ -33,9 +33,12 @@ pub trait Host {
     /// Returns once there is such a signal.
     async fn interrupted(&self);
 
+    /// Whether a store that is away has not been reported for this job yet.
+    fn is_outage_news(&self, request: &Request) -> bool;
+
     fn run_started(&self, run_id: Uuid) -> Self::Alerts;
 
-    /// The key has been given back by now. `variables` are the job's.
+    /// The key has been given back by now, unless the store is away. `variables` are the job's.
     async fn run_ended(&self, alerts: Self::Alerts, finished: &Finished, variables: Variables, log: &Log);
 }
 
@@ -66,7 +69,7 @@ pub struct Finished {
 
 impl Finished {
     pub(super) fn unstarted(status: Status) -> Self {
-        let report = Report::new(crate::lock::Outcome::Failed, status.code(), Duration::ZERO);
+        let report = Report::new(Outcome::Failed, status.code(), Duration::ZERO);
         Self { status, report, usage: None, has_started: false, is_recorded: false }
     }
 
@@ -74,6 +77,22 @@ impl Finished {
     pub(super) fn cost(&self) -> String {
         let Some(Usage { cpu_time, peak_memory_bytes }) = self.usage else { return String::new() };
         format!("; it used {:.2} s of CPU and {} MiB", cpu_time.as_secs_f64(), peak_memory_bytes >> 20)
+    }
+
+    /// For the record of a firing whose job never started.
+    pub(super) fn miss(&self) -> Miss {
+        let reason = match self.status {
+            status if status == Exit::NotFound.into() => "the command was not found",
+            status if status == Exit::CannotExecute.into() => "the command cannot be executed",
+            _ if self.was_too_late() => "the lease ran out before the job could start",
+            Status::Signal(_) => "cronlock was asked to stop",
+            Status::Code(_) => "the system refused cronlock a process or a descriptor",
+        };
+        Miss {
+            outcome: Outcome::NotStarted,
+            reason: Some(reason.into()),
+            exit_code: Some(self.status.code()),
+        }
     }
 
     /// Whether the lease ran out before the job could start.

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::alerts::{Pings, run_hook};
 use super::host::{Finished, Host, RunningJob};
+use super::outage;
 use super::plan::Plan;
 use super::runner::Runner;
 use super::task::Task;
@@ -13,15 +14,20 @@ use crate::clock::Moment;
 use crate::exit::{Error, Exit, OrExit, Result, Status};
 use crate::firing::Caller;
 use crate::job::{Ending, Job, Order, Program, Spec, Supervisor, Survivor, Variables};
+use crate::lock::{Lock, Request};
 use crate::log::Log;
 
 pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
-    let program = plan.task.find()?;
+    let program = match plan.task.find() {
+        Ok(program) => program,
+        Err(error) => return Ok(record_unstarted(plan, log.fail(error), log).await),
+    };
     let supervisor = Supervisor::new().or_exit(Exit::System)?;
     if plan.caller == Caller::Ci {
         supervisor.heed_cancels().or_exit(Exit::System)?;
     }
     if plan.caller.is_cron() && plan.backend.is_unchosen {
+        // We only look like cron's, or the plan would have been refused.
         let remedy = "name a backend with `cronlock init URL`, or say --backend local";
         log.notice("local", format!("this locks this host only; {remedy}"));
     }
@@ -36,6 +42,17 @@ pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
         never = host.supervisor.serve() => match never {},
         status = run => Ok(status),
     }
+}
+
+/// The command is missing here. The firing stays free for a host that has it.
+async fn record_unstarted(plan: &Plan, status: Status, log: &Log) -> Status {
+    let (lock, mut link) = (Lock::new(plan.request.clone()), plan.backend.link(&plan.key));
+    if let Err(fault) = lock.record_miss(&mut link, Uuid::new_v4(), &Finished::unstarted(status).miss()).await
+    {
+        log.info("release_failed", plan.backend.error(&fault).message);
+    }
+    link.close().await;
+    status
 }
 
 struct Linux<'a> {
@@ -72,6 +89,14 @@ impl Host for Linux<'_> {
 
     async fn interrupted(&self) {
         self.supervisor.interrupted().await;
+    }
+
+    fn is_outage_news(&self, request: &Request) -> bool {
+        let Plan { key, backend, caller, .. } = self.plan;
+        match &request.claim {
+            Some(claim) if caller.is_cron() => outage::is_news(&format!("{}\n{key}", backend.name()), claim),
+            _ => true,
+        }
     }
 
     fn run_started(&self, run_id: Uuid) -> Option<Pings> {

@@ -6,6 +6,7 @@ mod attempt;
 pub mod explain;
 mod host;
 mod linux;
+mod outage;
 mod plan;
 mod runner;
 mod scope;

@@ -15,6 +15,8 @@ pub struct Plan {
     pub caller: Caller,
     pub backend: Backend,
     pub request: Request,
+    /// Why it claims what it does, or nothing.
+    pub because: String,
     pub policy: Policy,
     pub alerts: AlertPlan,
 }

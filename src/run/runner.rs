@@ -1,20 +1,21 @@
 //! The path of a run: acquire, run the job, release, report.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, maybe_done};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::attempt::Attempts;
 use super::explain;
-use super::host::Host;
+use super::host::{Finished, Host};
 use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::Status;
-use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Report, Skip};
+use crate::lock::{Acquired, ClaimId, Failure, Link, Lock, Miss, Outcome, Report, Skip};
 use crate::log::Log;
 use crate::store::Fault;
 
@@ -80,25 +81,29 @@ impl<'a, H: Host> Runner<'a, H> {
         let run_id = self.host.new_run_id();
         let log = &self.log.of_run(run_id);
         let Some(mut scope) = self.acquire(link, run_id, log).await else { return false };
-        log.info("started", explain::start(&scope));
+        log.info("started", explain::start(&scope) + &self.evidence());
         let alerts = self.host.run_started(run_id);
 
         let mut attempts = Attempts::new(self.plan, self.host, log, run_id, &scope);
         let mut finished = attempts.run(scope.held()).await;
         let was_cut_short = matches!(finished.report.outcome, Outcome::Lost | Outcome::Stopped);
         let may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
-        let report = finished.has_started.then_some(&finished.report);
         let shard = scope.held().and_then(|held| held.run().shard);
-        finished.is_recorded = self.give_back(scope, report, log).await;
-        if finished.was_too_late() && finished.is_recorded && !self.has_started_over.replace(true) {
-            log.notice("starting_over", "gave the key back; asking for it again");
-            self.lock.revisit(shard);
-            return true;
+        {
+            // Alerts wait for the release, but not for a store that stays away.
+            let ending = finished.has_started.then(|| finished.report.clone()).ok_or_else(|| finished.miss());
+            let mut release = pin!(maybe_done(self.give_back(scope, ending, log)));
+            let _ = timeout(self.plan.backend.timing.give_up_after, &mut release).await;
+            finished.is_recorded = release.as_mut().output_mut().is_some_and(|is_recorded| *is_recorded);
+            if finished.was_too_late() && finished.is_recorded && !self.has_started_over.replace(true) {
+                log.notice("starting_over", "gave the key back; asking for it again");
+                self.lock.revisit(shard);
+                return true;
+            }
+            self.note(Some(finished.status), !may_go_on);
+            log.info("finished", format!("{}{}", explain::end(&finished.report), finished.cost()));
+            tokio::join!(biased; release, self.host.run_ended(alerts, &finished, attempts.variables(), log));
         }
-        self.note(Some(finished.status), !may_go_on);
-
-        log.info("finished", format!("{}{}", explain::end(&finished.report), finished.cost()));
-        self.host.run_ended(alerts, &finished, attempts.variables(), log).await;
         if attempts.store_forgot() {
             name_unsafe_settings(link, log).await;
         }
@@ -123,25 +128,33 @@ impl<'a, H: Host> Runner<'a, H> {
                 self.note(self.host.interruption().map(Status::Signal), true);
                 return None;
             }
+            Err(Failure::Store(fault @ Fault::Unreachable(_)))
+                if !self.host.is_outage_news(self.lock.request()) =>
+            {
+                let error = backend.error(&fault);
+                log.info("error", error.message);
+                self.note(Some(error.exit.into()), true);
+                return None;
+            }
             Err(failure) => {
                 self.note(Some(log.fail(explain::failure(backend, request, failure))), true);
                 return None;
             }
         };
         let Some(signal) = self.host.interruption() else { return Some(scope) };
-        self.give_back(scope, None, log).await;
+        self.give_back(scope, Err(Finished::unstarted(Status::Signal(signal)).miss()), log).await;
         self.note(Some(Status::Signal(signal)), true);
         None
     }
 
-    /// With no report the job never started, and its claim goes back too. Returns whether the store
+    /// After a miss the job never started, and its claim goes back too. Returns whether the store
     /// took it. A failure here never changes the job's status.
-    async fn give_back(&self, scope: LockScope<'_>, report: Option<&Report>, log: &Log) -> bool {
+    async fn give_back(&self, scope: LockScope<'_>, ending: Result<Report, Miss>, log: &Log) -> bool {
         let LockScope::Own(held) = scope else { return false };
         let release = async {
-            match report {
-                Some(report) => held.release(report).await,
-                None => held.abandon().await.map(|()| None),
+            match &ending {
+                Ok(report) => held.release(report).await,
+                Err(miss) => held.abandon(miss).await.map(|()| None),
             }
         };
         let shutdown = async {
@@ -152,7 +165,7 @@ impl<'a, H: Host> Runner<'a, H> {
         let result = tokio::select! { biased; result = release => result, result = shutdown => result };
         match &result {
             Ok(Some(pause)) => log.error("breaker_opened", explain::pause(pause)),
-            Err(fault) if report.is_none_or(|report| report.outcome != Outcome::Lost) => {
+            Err(fault) if !ending.as_ref().is_ok_and(|report| report.outcome == Outcome::Lost) => {
                 let cause = self.plan.backend.error(fault).message;
                 log.error(
                     "release_failed",
@@ -191,12 +204,32 @@ impl<'a, H: Host> Runner<'a, H> {
                 );
                 log.error("skipped", format!("skipped {ours}: {clash}; give each job a key of its own"));
             }
+            Skip::Clash { .. } => {
+                log.error(
+                    "skipped",
+                    format!(
+                        "skipped {ours}: {}; give each job a key of its own, or add --wait",
+                        explain::skip(skip)
+                    ),
+                );
+            }
             // Under cron any byte is a mail.
             _ if self.plan.caller.is_cron() => {
-                log.info("skipped", format!("skipped: {}", explain::skip(skip)))
+                log.info("skipped", format!("skipped: {}{}", explain::skip(skip), self.evidence()))
             }
             _ => log.notice("skipped", format!("skipped: {}", explain::skip(skip))),
         }
+    }
+
+    /// A clause that says how the firing was chosen, if there is one.
+    fn evidence(&self) -> String {
+        let request = self.lock.request();
+        let firing = request.claim_id().and_then(ClaimId::firing);
+        firing
+            .map(|firing| {
+                format!("; the firing is {firing}, as {}", explain::evidence(request, &self.plan.because))
+            })
+            .unwrap_or_default()
     }
 }
 

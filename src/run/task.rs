@@ -70,13 +70,18 @@ impl Task {
 
     /// The key when none is given. Fleets depend on it staying the same in every release.
     pub fn key(&self) -> Result<Key> {
+        format!("{}-{:.16}", self.name(), digest(&self.words())).parse().or_exit(Exit::Usage)
+    }
+
+    /// All of the command, with a NUL between its words.
+    pub fn words(&self) -> Vec<u8> {
         let words: Vec<_> = match self {
             Self::Command(name, arguments) => {
                 [name].into_iter().chain(arguments).map(|word| word.as_bytes()).collect()
             }
             Self::Shell(text) => vec![b"-c", text.as_bytes()],
         };
-        format!("{}-{:.16}", self.name(), digest(&words.join(&0))).parse().or_exit(Exit::Usage)
+        words.join(&0)
     }
 
     pub fn find(&self) -> Result<Program> {

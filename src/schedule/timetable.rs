@@ -1,5 +1,6 @@
 //! All the times at which one job fires.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,6 +20,12 @@ pub struct Timetable {
 }
 
 impl Timetable {
+    /// In an order that does not depend on that of the lines.
+    pub fn expressions(&self) -> Vec<String> {
+        let unique: BTreeSet<_> = self.schedules.iter().map(Schedule::to_string).collect();
+        unique.into_iter().collect()
+    }
+
     pub fn at_or_before(&self, time: Timestamp) -> Option<Timestamp> {
         self.schedules.iter().filter_map(|schedule| schedule.at_or_before(time, &self.zone.rules).ok()).max()
     }

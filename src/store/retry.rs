@@ -8,7 +8,7 @@ use super::interface::{Fault, Result};
 use crate::timing::longest_pause_within;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 /// Tries `call` until the store answers it or refuses it, for at most `limit`.
 pub async fn retry_until<T>(limit: Duration, mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {

@@ -18,8 +18,8 @@ use cronlock::lock::rules::admission::{Candidate, Verdict};
 use cronlock::lock::rules::release;
 use cronlock::lock::rules::renewal::{self, Standing};
 use cronlock::lock::{
-    Breaker, Claim, ClaimId, ClaimRequest, Holder, Mode, Process, Refusal, Report, Request, Shards, Skip,
-    Txn, Wait, Who, run_entry,
+    Breaker, Claim, ClaimId, ClaimRequest, Holder, Miss, Mode, Outcome, Refusal, Report, Request, Shards,
+    Skip, Txn, Wait, Who, run_entry,
 };
 use cronlock::store::{LeaseChange, Renewal, Snapshot};
 use jiff::Timestamp;
@@ -37,16 +37,9 @@ fn span(text: &str) -> Duration {
 /// A run is on a node of its own name, unless it names another. A new option is one more arm.
 fn request(name: &str, options: &[&str]) -> Request {
     let node = options.iter().find_map(|word| word.strip_prefix("node=")).unwrap_or(name);
-    let who = Who {
-        node: node.into(),
-        machine: node.into(),
-        process: Process::default(),
-        descends_from: |_| false,
-        program: "job".into(),
-        utc_offset: None,
-    };
+    let who = Who::new(node, "job");
     let claim = |id, repeatable, hours| {
-        Some(ClaimRequest { id, repeatable, keep_for: Duration::from_hours(hours), overdue_at: None })
+        Some(ClaimRequest { repeatable, ..ClaimRequest::new(id, Duration::from_hours(hours)) })
     };
     let firing = |minute: &str| ClaimId::Firing(Timestamp::UNIX_EPOCH + span(&format!("{minute}m")));
     let mut request = Request::new(who, TTL);
@@ -214,7 +207,7 @@ impl Actor {
                 (format!("waits: {}", reason(&skip)), self.commit_with_lease(key, &mut txn))
             }
             Verdict::Busy(skip) => {
-                let is_news = candidate.record_missed(&mut txn).unwrap();
+                let is_news = candidate.record_miss(&mut txn, &Miss::new(Outcome::Missed)).unwrap();
                 (format!("busy: {}", reason(&skip)), if is_news { commit(key, &mut txn) } else { Vec::new() })
             }
             Verdict::StandBy(skip) => {
@@ -254,7 +247,7 @@ impl Actor {
 
     fn withdraw(&self, key: &mut Snapshot) -> Effect {
         let mut txn = read(key, &self.request.entries());
-        self.candidate().withdraw(&mut txn).unwrap();
+        self.candidate().withdraw(&mut txn, &Miss::new(Outcome::NotStarted)).unwrap();
         ("withdrawn".into(), commit(key, &mut txn))
     }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use cronlock::clock::Moment;
 use cronlock::exit::{Exit, Result};
 use cronlock::job::{Spec, Variables};
-use cronlock::lock::{Mode, Outcome, Skip};
+use cronlock::lock::{Mode, Outcome, Request, Skip};
 use cronlock::log::{Level, Log};
 use cronlock::run::{Conclusion, Finished, Host, Runner};
 use futures_util::future::join_all;
@@ -175,6 +175,10 @@ impl Host for Machine<'_> {
             Some(at) => sleep(at.since(now())).await,
             None => pending().await,
         }
+    }
+
+    fn is_outage_news(&self, _: &Request) -> bool {
+        true
     }
 
     fn run_started(&self, run_id: Uuid) -> Uuid {

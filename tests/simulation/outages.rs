@@ -123,7 +123,7 @@ fn a_store_that_missed_a_success_does_not_turn_it_into_a_death() {
 }
 
 fn shards() -> Lock {
-    Lock::new(Request { mode: Mode::Shards(Shards::numbered(4)), ..firing().request })
+    Lock::new(Request { mode: Mode::Shards(Shards::numbered(4)), ..firing().request().clone() })
 }
 
 /// Runs the shards that are left, and gives their numbers.

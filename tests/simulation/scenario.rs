@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cronlock::clock::Moment;
 use cronlock::firing::Caller;
-use cronlock::lock::{ClaimId, ClaimRequest, Mode, Process, Request, Routing, Shards, Wait, Who};
+use cronlock::lock::{ClaimId, ClaimRequest, Mode, Request, Routing, Shards, Wait, Who};
 use cronlock::run::task::Task;
 use cronlock::run::{AlertPlan, Plan, Policy};
 use jiff::Timestamp;
@@ -88,6 +88,7 @@ impl World {
             caller: Caller::Other,
             backend: self.network.backend(host),
             request: self.request(host, firing),
+            because: String::new(),
             policy: Policy {
                 parallel: self.parallel,
                 kill_after: Duration::from_millis(500),
@@ -107,10 +108,8 @@ impl World {
             Claim::Minute | Claim::Schedule => Some(ClaimId::Firing(EPOCH + PERIOD * firing)),
         };
         let claiming = |claim_id| ClaimRequest {
-            id: claim_id,
             repeatable: self.claim == Claim::Minute,
-            keep_for: Duration::from_hours(25),
-            overdue_at: None,
+            ..ClaimRequest::new(claim_id, Duration::from_hours(25))
         };
         Request {
             mode: if self.mode == Mode::Shared && chance(0.3) { Mode::Exclusive } else { self.mode.clone() },
@@ -131,14 +130,5 @@ impl World {
 }
 
 pub fn plain_request(host: usize) -> Request {
-    let node = format!("host{host}");
-    let who = Who {
-        machine: node.clone(),
-        node,
-        process: Process::default(),
-        descends_from: |_| false,
-        program: "job".into(),
-        utc_offset: None,
-    };
-    Request::new(who, TTL)
+    Request::new(Who::new(&format!("host{host}"), "job"), TTL)
 }

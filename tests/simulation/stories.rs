@@ -20,10 +20,7 @@ fn link(memory: &Memory) -> Link {
 }
 
 pub fn claiming(claim_id: ClaimId, keep_for: Duration) -> Lock {
-    Lock::new(Request {
-        claim: Some(ClaimRequest { id: claim_id, repeatable: false, keep_for, overdue_at: None }),
-        ..plain_request(0)
-    })
+    Lock::new(Request { claim: Some(ClaimRequest::new(claim_id, keep_for)), ..plain_request(0) })
 }
 
 /// Returns whether it ran. A run that does not `finish` is as good as killed.
@@ -65,7 +62,7 @@ fn the_state_does_not_grow_with_the_number_of_shards() {
         let memory = Memory::starting_at(EPOCH);
         let lock = Lock::new(Request {
             mode: Mode::Shards(Shards::numbered(1000)),
-            ..claiming(ClaimId::Firing(EPOCH), TTL).request
+            ..claiming(ClaimId::Firing(EPOCH), TTL).request().clone()
         });
         for _ in 0..1000 {
             assert!(run(&memory, &lock, true).await);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::Check;
 use crate::fleet::{Forgotten, Record, Search, Since, search_all};
-use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Process, Report, Request, Who};
+use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Report, Request, Who};
 use crate::schedule::Zone;
 use crate::store::retry::retry_until;
 use crate::store::{Fault, Result};
@@ -67,14 +67,7 @@ async fn clock(link: &mut Link) -> Result<Check> {
 }
 
 async fn lock(link: &mut Link, node: &str, ttl: Duration) -> Result<[Check; 2]> {
-    let who = Who {
-        node: node.into(),
-        machine: String::new(),
-        process: Process::default(),
-        descends_from: |_| false,
-        program: "doctor".into(),
-        utc_offset: None,
-    };
+    let who = Who::new(node, "doctor");
     let (lock, began) = (Lock::new(Request::new(who, ttl)), Instant::now());
     let held = match lock.acquire(link, Uuid::new_v4(), pending()).await {
         Ok(Acquired::Held(held)) => held,

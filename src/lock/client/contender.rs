@@ -8,9 +8,9 @@ use uuid::Uuid;
 use super::link::Link;
 use super::lock::{Failure, Lock};
 use crate::clock::{Moment, between};
-use crate::lock::model::{ClaimId, Run, Wait, page_entry};
+use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
-use crate::lock::rules::{Edit, Txn, routing, sweep};
+use crate::lock::rules::{Edit, Miss, Txn, routing, sweep};
 use crate::store::retry::{Backoff, contended, retry_until};
 use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result, Version};
 use crate::timing::{Deadline, LeaseTiming};
@@ -66,11 +66,11 @@ pub struct Contender<'a> {
 impl<'a> Contender<'a> {
     pub fn new(lock: &'a Lock, link: &'a mut Link, run_id: Uuid) -> Self {
         Self {
-            candidate: Candidate::new(&lock.request, run_id),
+            candidate: Candidate::new(lock.request(), run_id),
             lock,
             began: (link.clock)(),
             link,
-            wait: lock.request.wait,
+            wait: lock.request().wait,
             may_be_listed: false,
             last_sent_on: None,
             queued: None,
@@ -96,11 +96,7 @@ impl<'a> Contender<'a> {
     async fn run(&mut self) -> std::result::Result<End, Failure> {
         let mut backoff = Backoff::within(self.link.timing.give_up_after);
         loop {
-            // One who has begun to wait sits out the same outage as a holder.
-            let mut limit = self.link.timing.give_up_after;
-            if self.progress.is_some() {
-                limit = limit.max(self.candidate.request.ttl);
-            }
+            let limit = self.outage_limit();
             match retry_until(limit, async || self.step().await).await.map_err(Failure::Store)? {
                 Step::End(end) => return Ok(end),
                 Step::Fail(failure) => return Err(failure),
@@ -122,7 +118,8 @@ impl<'a> Contender<'a> {
             return Ok(Step::End(End::Skipped(Skip::TooLate)));
         }
         self.renew_place_in_queue().await?;
-        let mut txn = self.link.read(&self.candidate.request.entries()).await?;
+        let mut txn = self.lock.read(self.link).await?;
+        self.candidate.request = self.lock.request();
         if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
             return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LONGEST_POLL / 4)));
         }
@@ -134,6 +131,9 @@ impl<'a> Contender<'a> {
             routing::was_overtaken(&txn.state, self.candidate.request, self.candidate.run_id, token)
         }) {
             return Ok(Step::End(End::Skipped(Skip::Overtaken)));
+        }
+        if let Verdict::Busy(skip) = &verdict {
+            self.take_turns(&txn, skip);
         }
         let may_wait = self.time_left().is_none_or(|left| !left.is_zero());
         match verdict {
@@ -162,15 +162,44 @@ impl<'a> Contender<'a> {
                 self.candidate.has_stood_by = true;
                 Ok(self.rest(&txn))
             }
-            Verdict::Busy(skip) => {
-                let conflict = self.candidate.record_missed(&mut txn)?
-                    && self.link.commit(&mut txn).await? == Commit::Conflict;
-                Ok(if conflict { Step::Again } else { Step::End(End::Skipped(skip)) })
-            }
+            Verdict::Busy(skip) => self.skip_and_record(txn, skip, Outcome::Missed).await,
+            Verdict::Skip(skip @ Skip::Paused(_)) => self.skip_and_record(txn, skip, Outcome::Paused).await,
             Verdict::StandBy(skip) | Verdict::Skip(skip) => Ok(Step::End(End::Skipped(skip))),
             Verdict::Nested(run) => Ok(Step::End(End::Nested(run))),
             Verdict::Refuse(refusal) => Ok(Step::Fail(Failure::Refused(refusal))),
         }
+    }
+
+    /// One who has begun to wait sits out at least the same outage as a holder.
+    fn outage_limit(&self) -> Duration {
+        let Request { outage, ttl, .. } = self.candidate.request;
+        let sits_out = match self.progress {
+            Some(_) => {
+                let wanted_for = self.time_left().filter(|_| self.wait != Wait::No).unwrap_or(Duration::MAX);
+                outage.to_wait.min(wanted_for).max(*ttl)
+            }
+            None => outage.to_start,
+        };
+        sits_out.max(self.link.timing.give_up_after)
+    }
+
+    /// Two jobs that only share a derived key both run, one after the other.
+    fn take_turns(&mut self, txn: &Txn, obstacle: &Skip) {
+        let is_other_job = matches!(obstacle, Skip::Queued { .. })
+            || txn.state.running().any(|holder| self.candidate.is_other_command(holder));
+        if let Some(longest) = self.candidate.request.takes_turns
+            && self.wait == Wait::No
+            && is_other_job
+        {
+            self.wait = Wait::For(longest);
+        }
+    }
+
+    async fn skip_and_record(&mut self, mut txn: Txn, skip: Skip, outcome: Outcome) -> Result<Step> {
+        let miss = Miss { reason: skip.reason(), ..Miss::new(outcome) };
+        let conflict = self.candidate.record_miss(&mut txn, &miss)?
+            && self.link.commit(&mut txn).await? == Commit::Conflict;
+        Ok(if conflict { Step::Again } else { Step::End(End::Skipped(skip)) })
     }
 
     /// Prunes the front page of old claims. On a conflict a later run will.
@@ -278,7 +307,9 @@ impl<'a> Contender<'a> {
     /// Commits even if we are not listed, which stops a commit of ours that is still on its way.
     async fn withdraw(&mut self) {
         let Self { candidate, link, .. } = self;
-        let rule = |txn: &mut Txn| candidate.withdraw(txn).map(Edit::Commit);
+        let miss =
+            Miss { reason: Some("it gave up as it was admitted".into()), ..Miss::new(Outcome::NotStarted) };
+        let rule = |txn: &mut Txn| candidate.withdraw(txn, &miss).map(Edit::Commit);
         // If this fails the lease runs out by itself.
         let _ = link.update_within(WITHDRAWAL_TIME, None, &candidate.request.entries(), rule).await;
     }

@@ -10,9 +10,9 @@ use crate::clock::{Moment, later};
 use crate::lock::model::{Holder, Outcome, Pause, Request, Run, run_entry};
 use crate::lock::rules::admission::Candidate;
 use crate::lock::rules::renewal::{self, Standing};
-use crate::lock::rules::{Edit, Loss, Report, Txn, release};
+use crate::lock::rules::{Edit, Loss, Miss, Report, Txn, release};
 use crate::store::retry::{Backoff, contended};
-use crate::store::{Commit, Fault, LeaseChange, Notifier, Result};
+use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result};
 use crate::timing::Deadline;
 
 /// A job that ends sooner is spared the cost of a second connection.
@@ -130,7 +130,13 @@ impl<'a> Held<'a> {
         let granted = match renewal::standing(&txn, &self.holder, answer) {
             Standing::Kept(granted) => granted,
             Standing::Lost(loss) => return Ok(Err(loss)),
-            Standing::Partial => self.start_lease_again(&mut txn).await?,
+            Standing::Lapsed => {
+                let granted = self.start_lease_again(&mut txn).await?;
+                if answer == Renewal::Gone {
+                    tell(LeaseEvent::Restored);
+                }
+                granted
+            }
             Standing::Forgotten => {
                 renewal::restore(&mut txn, &self.view.0, &self.holder, self.request)?;
                 let granted = self.start_lease_again(&mut txn).await?;
@@ -183,16 +189,18 @@ impl<'a> Held<'a> {
             (_, Some(_)) => deadline.ttl,
             (_, None) => deadline.ttl.min(link.timing.give_up_after),
         };
+        let limit = limit.max(request.outage.to_record);
         let entries = [request.entries(), vec![run_entry(holder.run.number)]].concat();
         link.update_within(limit, Some(guess), &entries, rule).await?;
         Ok(tripped)
     }
 
-    /// Gives back the key and the claim of a job that could not be started.
-    pub async fn abandon(self) -> Result<()> {
+    /// Gives back the key and the claim of a job that could not be started, and records why.
+    pub async fn abandon(self, miss: &Miss) -> Result<()> {
         let candidate = Candidate::new(self.request, self.holder.run.run_id);
-        let rule = |txn: &mut Txn| candidate.withdraw(txn).map(Edit::Commit);
-        let (limit, guess) = (self.link.timing.give_up_after, self.current_view());
+        let rule = |txn: &mut Txn| candidate.withdraw(txn, miss).map(Edit::Commit);
+        let (limit, guess) =
+            (self.link.timing.give_up_after.max(self.request.outage.to_start), self.current_view());
         self.link.update_within(limit, Some(guess), &self.request.entries(), rule).await
     }
 

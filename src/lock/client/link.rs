@@ -75,7 +75,17 @@ impl Link {
     }
 
     pub(super) async fn read(&mut self, entries: &[String]) -> Result<Txn> {
-        Txn::new(self.store.read(self.key.as_str(), entries).await?)
+        let txn = Txn::new(self.store.read(self.key.as_str(), entries).await?)?;
+        self.shorten_overlong_leases(&txn).await;
+        Ok(txn)
+    }
+
+    /// A renewal gives a lease exactly its TTL from now. That is no less than a living holder counts
+    /// on, and a dead one is gone by then. If it fails, the next reader tries.
+    pub async fn shorten_overlong_leases(&mut self, txn: &Txn) {
+        for lease in txn.overlong_leases() {
+            let _ = self.store.renew(self.key.as_str(), lease).await;
+        }
     }
 
     /// After a commit that is done, `txn` is the key as it now stands.

@@ -1,17 +1,20 @@
 //! One call of `cronlock run`, as the lock sees it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::link::Link;
 use crate::clock::Moment;
 use crate::lock::model::Request;
-use crate::lock::rules::Refusal;
+use crate::lock::rules::{Refusal, Txn, firing};
 use crate::store::Fault;
 
 /// With shards it is acquired many times, and through several links at once.
 pub struct Lock {
-    pub request: Request,
+    asked: Request,
+    /// Set at the first read of the key, to the request that its stored schedule gives, if any.
+    corrected: OnceCell<Option<Request>>,
     /// The shards that this call has not run yet.
     pub(super) unvisited: RefCell<BTreeSet<u32>>,
 }
@@ -25,7 +28,23 @@ pub enum Failure {
 
 impl Lock {
     pub fn new(request: Request) -> Self {
-        Self { unvisited: RefCell::new((0..request.mode.shard_count()).collect()), request }
+        Self {
+            unvisited: RefCell::new((0..request.mode.shard_count()).collect()),
+            asked: request,
+            corrected: OnceCell::new(),
+        }
+    }
+
+    pub fn request(&self) -> &Request {
+        self.corrected.get().and_then(Option::as_ref).unwrap_or(&self.asked)
+    }
+
+    /// The key, with the entries that our request needs. The first read may change that request.
+    pub(super) async fn read(&self, link: &mut Link) -> Result<Txn, Fault> {
+        let entries = self.request().entries();
+        let txn = link.read(&entries).await?;
+        self.corrected.get_or_init(|| firing::by_stored_schedule(&txn.state, &self.asked));
+        if self.request().entries() == entries { Ok(txn) } else { link.read(&self.request().entries()).await }
     }
 
     /// Whether this call has had every shard of its job.
@@ -40,10 +59,10 @@ impl Lock {
 
     /// How long is left to begin in. Once one shard has begun, the others follow however late.
     pub(super) fn time_to_begin(&self, now: Moment) -> Option<Duration> {
-        self.request.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
+        self.asked.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
     }
 
     pub(super) fn is_fresh(&self) -> bool {
-        self.unvisited.borrow().len() == self.request.mode.shard_count() as usize
+        self.unvisited.borrow().len() == self.asked.mode.shard_count() as usize
     }
 }

@@ -8,14 +8,14 @@ use uuid::Uuid;
 
 use super::claim_id::ClaimId;
 use super::mode::Mode;
-use super::request::{ClaimRequest, Request};
+use super::request::{ClaimRequest, LineLaunch, Request};
 use crate::clock::later;
 use crate::store::record::{Unknown, is_default};
 
 /// With `--failover`, a shard is given up once this many of its holders have died.
 const MAX_DEATHS: u32 = 3;
 const MAX_PROGRAMS: usize = 16;
-
+const MAX_LAUNCHES: usize = 16;
 /// A shard, or the whole of an unsharded job, with the tries that it has had.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -65,6 +65,12 @@ pub struct Claim {
     /// Shards whose holder reported late, while another run had already taken them over.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     settled: BTreeSet<u32>,
+    /// The lines that have run it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    launches: Vec<LineLaunch>,
+    /// No run belongs to it. It only stands in for another claim: see [`ClaimRequest::alias`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_alias: bool,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -82,8 +88,15 @@ impl Claim {
             undone: Vec::new(),
             was_repeated: false,
             settled: BTreeSet::new(),
+            launches: Vec::new(),
+            is_alias: false,
             unknown: Unknown::new(),
         }
+    }
+
+    /// This claim as it looks under its alias, where it has nothing to hand out.
+    pub fn as_alias(&self) -> Self {
+        Self { next: self.mode.shard_count(), undone: Vec::new(), is_alias: true, ..self.clone() }
     }
 
     /// How many shards are running or settled.
@@ -112,17 +125,39 @@ impl Claim {
         self.undone.iter().map(|undone| undone.shard).filter(may_retake).chain(fresh)
     }
 
-    /// Cron's minute belongs to the host that claimed it.
+    /// A firing under cron belongs to the host that claimed it, so that a script may call cronlock
+    /// several times, and twin lines both run. But a line that cron starts again, as when it
+    /// catches up, does not.
     pub fn may_be_repeated_by(&self, request: &Request) -> bool {
-        request.claim.as_ref().is_some_and(|claiming| claiming.repeatable)
-            && request.mode.shards().is_none()
-            && (&self.node, &self.machine) == (&request.who.node, &request.who.machine)
+        let Some(claiming) = request.claim.as_ref().filter(|claiming| claiming.repeatable) else {
+            return false;
+        };
+        let is_started_again = claiming.launch.as_ref().is_some_and(|ours| {
+            let others =
+                self.launches.iter().filter(|other| other.line == ours.line && other.process != ours.process);
+            others.count() >= ours.twins
+        });
+        request.mode.shards().is_none() && self.is_owned_by(request) && !is_started_again
+    }
+
+    pub fn is_owned_by(&self, request: &Request) -> bool {
+        self.node == request.who.node && self.machine == request.who.machine
     }
 
     pub fn note_run(&mut self, request: &Request, claiming: &ClaimRequest, now: Timestamp) {
         self.keep_until = self.keep_until.max(later(now, claiming.keep_for));
         if !self.programs.contains(&request.who.program) && self.programs.len() < MAX_PROGRAMS {
             self.programs.push(request.who.program.clone());
+        }
+        if !self.is_owned_by(request) {
+            // They were another machine's processes.
+            self.launches.clear();
+        }
+        if let Some(launch) = &claiming.launch
+            && self.launches.iter().all(|other| other.process != launch.process)
+            && self.launches.len() < MAX_LAUNCHES
+        {
+            self.launches.push(launch.clone());
         }
     }
 

@@ -22,6 +22,10 @@ impl ClaimId {
         }
     }
 
+    pub fn firing_of_entry(name: &str) -> Option<Timestamp> {
+        Timestamp::from_second(name.strip_prefix("firing-")?.parse().ok()?).ok()
+    }
+
     pub fn firing(&self) -> Option<Timestamp> {
         match self {
             Self::Firing(time) => Some(*time),

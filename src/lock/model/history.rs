@@ -1,71 +1,20 @@
-//! The record that each run leaves, and the totals over them.
+//! The record that each run leaves.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::claim_id::ClaimId;
+use super::outcome::Outcome;
 use super::request::Request;
 use crate::clock::later;
 use crate::store::record::{Unknown, is_default};
 
-const DEFAULT_KEEP: u32 = 100;
-pub const MAX_KEPT_RUNS: u32 = 10_000;
-const RECENT: usize = 24;
-const MISSES_REMEMBERED: usize = 4;
-/// A lowered limit is reached over several runs, so that each costs the same.
-const MAX_DROPPED_AT_ONCE: u64 = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Running,
-    Succeeded,
-    Failed,
-    TimedOut,
-    /// By `cronlock stop` or `--replace`.
-    Stopped,
-    /// The holder could not keep its lease, and ended the job.
-    Lost,
-    /// The lease ran out with no word from the holder.
-    Died,
-    /// The firing found the key busy.
-    Missed,
-}
-
-impl Outcome {
-    /// Whether the work went undone without anyone having asked for that.
-    pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Running | Self::Succeeded | Self::Stopped)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::TimedOut => "timed_out",
-            Self::Stopped => "stopped",
-            Self::Lost => "lost",
-            Self::Died => "died",
-            Self::Missed => "missed",
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-/// One attempt at a job. Its times are by the store's clock.
+/// One attempt at a job, or firings in a row that were missed alike. Its times are by the store's clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Run {
     /// Its place in the key's history.
     pub number: u64,
@@ -99,32 +48,110 @@ pub struct Run {
     pub captured: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utc_offset: Option<i32>,
+    /// How its firing was chosen. See [`Evidence`](super::Evidence).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
+    /// For a miss: what stood in the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// For a miss that stands for several firings, of which `claim_id` is the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<Series>,
+    /// When its death was first put on record. It died at most one TTL before it could be noticed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_dead: Option<Timestamp>,
+    /// Only in the stored form. See [`Outcome::stored`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    missed_as: Option<String>,
     #[serde(flatten)]
     unknown: Unknown,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Series {
+    pub first: Timestamp,
+    pub count: u64,
+}
+
+impl Serialize for Run {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.outcome == self.outcome.stored() {
+            return Self::serialize(self, serializer);
+        }
+        let missed_as = Some(self.outcome.as_str().into());
+        Self::serialize(&Self { outcome: self.outcome.stored(), missed_as, ..self.clone() }, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Run {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut run = Self::deserialize(deserializer)?;
+        if let Some(kind) = run.missed_as.take() {
+            run.outcome = Outcome::miss_named(&kind);
+        }
+        Ok(run)
+    }
+}
+
 impl Run {
     pub fn new(number: u64, run_id: Uuid, request: &Request, now: Timestamp) -> Self {
+        let evidence = request.claim.as_ref().and_then(|claim| claim.evidence);
         Self {
             number,
             run_id,
             node: request.who.node.clone(),
             program: request.who.program.clone(),
-            token: None,
             claim_id: request.claim_id().cloned(),
+            utc_offset: request.who.utc_offset,
+            evidence: evidence.map(|evidence| evidence.as_str().into()),
+            ..Self::blank(Outcome::Running, now)
+        }
+    }
+
+    /// Firings up to `last` for which no host came.
+    pub fn absent(series: Series, last: Timestamp) -> Self {
+        Self {
+            claim_id: Some(ClaimId::Firing(last)),
+            series: (series.count > 1).then_some(series),
+            ..Self::blank(Outcome::Absent, last)
+        }
+    }
+
+    fn blank(outcome: Outcome, started: Timestamp) -> Self {
+        Self {
+            number: 0,
+            run_id: Uuid::nil(),
+            node: String::new(),
+            program: String::new(),
+            token: None,
+            claim_id: None,
             shard: None,
             attempt: 1,
-            started: now,
+            started,
             waited_ms: 0,
             duration_ms: None,
-            outcome: Outcome::Running,
+            outcome,
             exit_code: None,
             interrupted: false,
             degraded: false,
             captured: false,
-            utc_offset: request.who.utc_offset,
+            utc_offset: None,
+            evidence: None,
+            reason: None,
+            series: None,
+            found_dead: None,
+            missed_as: None,
             unknown: Unknown::new(),
         }
+    }
+
+    pub fn firing(&self) -> Option<Timestamp> {
+        self.claim_id.as_ref()?.firing()
+    }
+
+    /// How many runs or firings it stands for.
+    pub fn count(&self) -> u64 {
+        self.series.map_or(1, |series| series.count)
     }
 
     /// A firing that ran to any end is spent, and an id only if it succeeded.
@@ -146,7 +173,7 @@ impl Run {
     }
 
     pub fn ended(&self) -> Option<Timestamp> {
-        Some(later(self.started, self.duration()?))
+        self.duration().map(|duration| later(self.started, duration)).or(self.found_dead)
     }
 }
 
@@ -163,85 +190,4 @@ pub fn run_entry(number: u64) -> String {
 
 pub fn output_entry(number: u64) -> String {
     format!("output-{number}")
-}
-
-/// Enough about past runs to show a key's status without reading them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    /// The numbers of the runs that are kept.
-    pub numbers: Range<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub keep: Option<u32>,
-    /// Some run has stored its output.
-    #[serde(skip_serializing_if = "is_default")]
-    pub has_output: bool,
-    pub last: Option<Run>,
-    pub last_success: Option<Timestamp>,
-    /// Oldest first.
-    pub recent: Vec<Outcome>,
-    pub totals: BTreeMap<Outcome, u64>,
-    pub waited_ms: u64,
-    pub failures_in_a_row: u32,
-    /// The latest firings on record as missed, so that each is recorded by one host only.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    missed: Vec<Timestamp>,
-    #[serde(flatten)]
-    unknown: Unknown,
-}
-
-impl Tally {
-    /// Gives a new run its number, and the numbers of the runs to drop for it.
-    pub fn next_number(&mut self) -> (u64, Range<u64>) {
-        let Range { start, end: number } = self.numbers;
-        let end = number.saturating_add(1);
-        let oldest_wanted = end.saturating_sub(self.keep.unwrap_or(DEFAULT_KEEP).into());
-        self.numbers = oldest_wanted.clamp(start, start.saturating_add(MAX_DROPPED_AT_ONCE))..end;
-        (number, start..self.numbers.start)
-    }
-
-    pub fn count(&mut self, run: &Run) {
-        let total = self.totals.entry(run.outcome).or_default();
-        *total = total.saturating_add(1);
-        self.waited_ms = self.waited_ms.saturating_add(run.waited_ms);
-        push_bounded(&mut self.recent, run.outcome, RECENT);
-        if run.outcome == Outcome::Succeeded {
-            self.last_success = run.ended();
-        }
-        // A shard that succeeds does not make up for another of the same firing that failed.
-        let outranks = |last: &Run| {
-            last.outcome.is_failure()
-                && last.claim_id.is_some()
-                && last.claim_id == run.claim_id
-                && last.shard.is_some()
-                && last.shard != run.shard
-        };
-        self.last = self.last.take().filter(outranks).or_else(|| Some(run.clone()));
-    }
-
-    /// Shows the true end of a run that was counted as dead. Totals never go down.
-    pub fn correct(&mut self, run: &Run) {
-        if let Some(last) = self.last.as_mut().filter(|last| last.run_id == run.run_id) {
-            *last = run.clone();
-            self.recent.pop();
-            self.recent.push(run.outcome);
-        }
-        if run.outcome == Outcome::Succeeded {
-            self.last_success = self.last_success.max(run.ended());
-        }
-    }
-
-    /// Returns false if it was noted before.
-    pub fn note_missed(&mut self, firing: Timestamp) -> bool {
-        let is_new = !self.missed.contains(&firing);
-        if is_new {
-            push_bounded(&mut self.missed, firing, MISSES_REMEMBERED);
-        }
-        is_new
-    }
-}
-
-fn push_bounded<T>(items: &mut Vec<T>, item: T, most: usize) {
-    items.push(item);
-    items.drain(..items.len().saturating_sub(most));
 }

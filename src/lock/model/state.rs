@@ -6,12 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::calendar::{Calendar, ZoneMark};
 use super::claim::{Claim, Shard};
 use super::claim_id::ClaimId;
-use super::history::{Outcome, Run, Tally};
+use super::history::Run;
 use super::ledger::Ledger;
 use super::mode::{Mode, has_room};
+use super::outcome::Outcome;
 use super::request::Process;
+use super::tally::Tally;
 use crate::store::record::{Unknown, is_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,7 +34,13 @@ pub struct State {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<Calendar>,
+    /// When the job counts as overdue, unless a later firing has been seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_at: Option<Timestamp>,
+    /// One for each offset from UTC that the job has lately run at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<ZoneMark>,
     /// For `--rotate`: nodes, from the one that ran longest ago.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub turns: Vec<String>,
@@ -63,6 +72,12 @@ pub struct Holder {
     /// The node that asked this run to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<String>,
+    /// The TTL that its lease asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_ms: Option<u64>,
+    /// See [`Who::command`](super::Who::command).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -84,6 +99,9 @@ pub struct Waiter {
     pub claim_id: Option<ClaimId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: bool,
+    /// The TTL that its lease asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_ms: Option<u64>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::firing;
 use super::txn::Txn;
 use crate::clock::between;
 use crate::lock::model::{Claim, ClaimId, Holder, Mode, Pause, Request, Run, Shard, State, Waiter, has_room};
@@ -19,6 +20,15 @@ pub enum Skip {
         program: String,
         run_id: Uuid,
         age: Duration,
+    },
+    /// Another command on this host is running this very firing under our key.
+    Clash {
+        program: String,
+    },
+    /// A host in another time zone has run this time of the day.
+    OtherZone {
+        node: String,
+        utc_offset: i32,
     },
     /// The run has ended, but its `--hold` has not.
     OnHold {
@@ -43,6 +53,21 @@ pub enum Skip {
     TooLate,
     /// This call has been to every shard that it can have.
     NoShardLeft,
+}
+
+impl Skip {
+    /// What the record of the missed firing says.
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Held { node, .. } | Self::OnHold { node, .. } => Some(format!("held by {node}")),
+            Self::Queued { node, .. } => Some(format!("{node} was waiting first")),
+            Self::Clash { program } => {
+                Some(format!("another line on that host was running {program} under this key"))
+            }
+            Self::Paused(pause) => pause.reason.clone(),
+            _ => None,
+        }
+    }
 }
 
 pub enum Verdict {
@@ -89,6 +114,7 @@ impl<'a> Candidate<'a> {
     /// `unvisited` has the shards that this call has not run yet.
     pub fn judge(&self, txn: &mut Txn, unvisited: &BTreeSet<u32>) -> Result<Verdict> {
         let request = self.request;
+        self.forget_leases_of_the_gone(txn);
         txn.reap_expired(Some(self.run_id))?;
         if self.is_admitted(&txn.state) {
             return Ok(Verdict::AlreadyAdmitted);
@@ -103,6 +129,11 @@ impl<'a> Candidate<'a> {
             return Ok(self.nested_in(holder));
         }
         let claim = self.claim_in_force(txn)?;
+        if claim.is_none()
+            && let Some(skip) = self.run_under_another_name(txn)?
+        {
+            return Ok(Verdict::Skip(skip));
+        }
         if let Some((node, mode)) = self.disagreement(state, claim.as_ref()) {
             return Ok(Verdict::Refuse(Refusal::Disagreement { node: node.clone(), mode: mode.clone() }));
         }
@@ -125,6 +156,35 @@ impl<'a> Candidate<'a> {
         };
         let is_rescue = request.failover && first.shard.is_orphan;
         Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
+    }
+
+    /// A holder on this very machine whose processes are gone can do no more, whatever its lease says.
+    fn forget_leases_of_the_gone(&self, txn: &mut Txn) {
+        let who = &self.request.who;
+        for holder in txn.state.running() {
+            let is_here = holder.machine == who.machine && holder.run.node == who.node;
+            if is_here && (who.is_gone)(holder.process, holder.run.run_id) {
+                txn.leases.remove(&holder.run.run_id);
+            }
+        }
+    }
+
+    /// Whether our firing, which has no claim of its own, has been run all the same.
+    pub(super) fn run_under_another_name(&self, txn: &Txn) -> Result<Option<Skip>> {
+        if let Some((claim, claim_id)) =
+            firing::claim_under_alias(txn, self.request)?.zip(self.request.claim_id())
+        {
+            return Ok(Some(claimed(claim_id, &claim, txn.now)));
+        }
+        let mark = firing::run_in_another_zone(&txn.state, self.request);
+        Ok(mark.map(|mark| Skip::OtherZone { node: mark.node, utc_offset: mark.utc_offset }))
+    }
+
+    /// Whether a holder runs another command than ours. One of an older release does not say.
+    pub fn is_other_command(&self, holder: &Holder) -> bool {
+        holder.command.is_some()
+            && self.request.who.command.is_some()
+            && holder.command != self.request.who.command
     }
 
     /// Whether an earlier commit of ours got through, and stands. It may not with `--fallback`, where
@@ -232,12 +292,7 @@ impl<'a> Candidate<'a> {
             Some(holder) if self.request.failover => Verdict::StandBy(held_by(holder, txn.now)),
             // If that run fails, the id is open again.
             Some(holder) if claim_id.firing().is_none() => Verdict::Busy(held_by(holder, txn.now)),
-            _ => Verdict::Skip(Skip::Claimed {
-                claim_id: claim_id.clone(),
-                node: claim.node.clone(),
-                programs: claim.programs.clone(),
-                age: between(claim.since, txn.now),
-            }),
+            _ => Verdict::Skip(claimed(claim_id, claim, txn.now)),
         }
     }
 
@@ -246,7 +301,10 @@ impl<'a> Candidate<'a> {
         let ahead = || state.queue.iter().take(self.place_in_queue(state));
         let holders = || state.holders.iter().map(|holder| &holder.mode);
         if !has_room(&self.request.mode, holders()) {
-            state.holders.first().map(|holder| held_by(holder, now))
+            state
+                .holders
+                .first()
+                .map(|holder| self.clash_with(holder).unwrap_or_else(|| held_by(holder, now)))
         } else if !has_room(&self.request.mode, holders().chain(ahead().map(|waiter| &waiter.mode))) {
             ahead()
                 .next()
@@ -254,6 +312,14 @@ impl<'a> Candidate<'a> {
         } else {
             None
         }
+    }
+
+    fn clash_with(&self, holder: &Holder) -> Option<Skip> {
+        let is_same_firing =
+            holder.run.firing().is_some() && holder.run.claim_id.as_ref() == self.request.claim_id();
+        let is_here = holder.machine == self.request.who.machine && holder.is_running();
+        (is_same_firing && is_here && self.is_other_command(holder))
+            .then(|| Skip::Clash { program: holder.run.program.clone() })
     }
 
     fn holder_of<'s>(&self, state: &'s State, offer: Offer) -> Option<&'s Holder> {
@@ -272,5 +338,14 @@ fn held_by(holder: &Holder, now: Timestamp) -> Skip {
     match holder.hold_until.filter(|_| !holder.is_running()) {
         Some(until) => Skip::OnHold { node, left: between(now, until) },
         None => Skip::Held { node, program, run_id, age: between(started, now) },
+    }
+}
+
+fn claimed(claim_id: &ClaimId, claim: &Claim, now: Timestamp) -> Skip {
+    Skip::Claimed {
+        claim_id: claim_id.clone(),
+        node: claim.node.clone(),
+        programs: claim.programs.clone(),
+        age: between(claim.since, now),
     }
 }

@@ -10,6 +10,7 @@ impl Txn {
     /// Settles an ended run: its record, its shard of the claim, and its `--hold`.
     pub(super) fn retire(&mut self, holder: &mut Holder) -> Result<()> {
         self.record(&mut holder.run)?;
+        self.note_shard(holder);
         let streak = &mut self.state.tally.failures_in_a_row;
         match holder.run.outcome {
             Outcome::Succeeded => *streak = 0,
@@ -21,6 +22,15 @@ impl Txn {
             self.state.holders.push(holder.clone());
         }
         Ok(())
+    }
+
+    /// Remembers a shard that failed, and lets go of the failure that this run outdates.
+    pub(super) fn note_shard(&mut self, holder: &Holder) {
+        for outdated in self.state.tally.note_shard(&holder.run, holder.mode.shard_count()) {
+            if !self.state.tally.numbers.contains(&outdated.number) && outdated.number != holder.run.number {
+                self.delete_run(outdated.number);
+            }
+        }
     }
 
     /// A shard that is not done goes back to its claim, which decides who may take it again.
@@ -50,6 +60,7 @@ impl Txn {
         for mut holder in dead {
             // One that was asked to stop must not be failed over.
             holder.run.outcome = if holder.stop.is_some() { Outcome::Stopped } else { Outcome::Died };
+            holder.run.found_dead = Some(now);
             if self.has_room_for_records() {
                 self.retire(&mut holder)?;
             } else {

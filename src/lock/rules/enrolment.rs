@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::admission::{Candidate, Offer};
-use super::routing;
+use super::misses::Miss;
 use super::txn::{Txn, above};
+use super::{firing, routing};
 use crate::clock::{later, millis};
-use crate::lock::model::{Claim, ClaimId, Holder, Outcome, Pause, Run, Waiter};
+use crate::lock::model::{Claim, ClaimId, Holder, Pause, Run, Waiter};
 use crate::store::record::Unknown;
 use crate::store::{LeaseChange, Result};
 
@@ -26,10 +27,10 @@ impl Candidate<'_> {
             if is_new {
                 txn.schedule_sweep(name.clone(), claim.keep_until)?;
             }
+            txn.note_firing(claiming)?;
+            firing::claim_alias(txn, claiming, &claim)?;
+            firing::mark_zone(&mut txn.state, request);
             txn.state.claims.insert(name, claim);
-            if claiming.id.firing().is_some() {
-                txn.state.overdue_at = claiming.overdue_at;
-            }
         }
         txn.state.tally.keep = request.keep_runs.or(txn.state.tally.keep);
         let mut run = Run::new(txn.next_number(), self.run_id, request, now);
@@ -62,6 +63,8 @@ impl Candidate<'_> {
             is_in_doubt: false,
             hold_until: (!request.hold.is_zero()).then(|| later(now, request.hold)),
             stop: None,
+            ttl_ms: Some(millis(request.ttl)),
+            command: request.who.command.clone(),
             unknown: Unknown::new(),
         });
         Ok(())
@@ -79,6 +82,7 @@ impl Candidate<'_> {
                 mode: request.mode.clone(),
                 claim_id: request.claim_id().cloned(),
                 replaces: request.replace,
+                ttl_ms: Some(millis(request.ttl)),
                 unknown: Unknown::new(),
             };
             txn.state.queue.insert(self.place_in_queue(&txn.state), waiter);
@@ -86,20 +90,6 @@ impl Candidate<'_> {
         let is_same_id = |holder: &Holder| matches!(&holder.run.claim_id, Some(id @ ClaimId::Id(_)) if request.claim_id() == Some(id));
         let stopped_one = request.replace && txn.ask_to_stop(&request.who.node, |holder| !is_same_id(holder));
         is_new || stopped_one
-    }
-
-    /// Records a firing that found the key busy. Returns false if there is nothing to record.
-    pub fn record_missed(&self, txn: &mut Txn) -> Result<bool> {
-        let Some(claiming) = &self.request.claim else { return Ok(false) };
-        let Some(firing) = claiming.id.firing() else { return Ok(false) };
-        let is_repeat = self.claim_in_force(txn)?.is_some_and(|claim| claim.may_be_repeated_by(self.request));
-        if is_repeat || !txn.state.tally.note_missed(firing) {
-            return Ok(false);
-        }
-        let mut run = Run::new(txn.next_number(), self.run_id, self.request, txn.now);
-        run.outcome = Outcome::Missed;
-        txn.record(&mut run)?;
-        Ok(true)
     }
 
     /// Whether there is anything to withdraw.
@@ -110,11 +100,16 @@ impl Candidate<'_> {
             || claim.is_some_and(|mut claim| claim.recall(self.run_id).is_some()))
     }
 
-    /// Leaves the key as if this run had never come.
-    pub fn withdraw(&self, txn: &mut Txn) -> Result<()> {
+    /// Leaves the key free for others. If this run had been admitted, its firing is on record as a `miss`.
+    pub fn withdraw(&self, txn: &mut Txn, miss: &Miss) -> Result<()> {
         txn.state.queue.retain(|waiter| waiter.run_id != self.run_id);
         // If it is lost, the key is only busy for longer. So it need not wait for a replica.
         (txn.lease, txn.transient) = (Some(LeaseChange::End(self.run_id)), true);
-        self.undo_admission(txn)
+        let was_admitted = txn.state.running_as(self.run_id).is_some();
+        self.undo_admission(txn)?;
+        if was_admitted {
+            self.record_unstarted(txn, miss)?;
+        }
+        Ok(())
     }
 }

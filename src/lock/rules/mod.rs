@@ -3,7 +3,9 @@
 pub mod admission;
 mod ending;
 mod enrolment;
+pub mod firing;
 mod join;
+pub mod misses;
 pub mod release;
 pub mod renewal;
 pub mod routing;
@@ -13,6 +15,7 @@ mod txn;
 
 pub use self::admission::{Refusal, Skip};
 pub use self::join::join_states;
+pub use self::misses::Miss;
 pub use self::release::Report;
 pub use self::renewal::Loss;
 pub use self::txn::{Edit, Txn};

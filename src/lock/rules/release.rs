@@ -115,6 +115,9 @@ fn report_late(txn: &mut Txn, holder: &Holder) -> Result<bool> {
         txn.entry::<Run>(&name)?.is_some_and(|old| old.run_id == run.run_id && old.outcome == Outcome::Died);
     if says_dead {
         txn.state.tally.correct(run);
+        if txn.state.tally.failed_shards.iter().any(|failed| failed.run_id == run.run_id) {
+            txn.note_shard(holder);
+        }
         txn.put(name, run)?;
     }
     Ok(says_dead)

@@ -21,8 +21,9 @@ pub enum Loss {
 pub enum Standing {
     /// The lease lasts this much longer.
     Kept(Duration),
-    /// Only some of the stores have the lease. It must be started again.
-    Partial,
+    /// The key still names us, so nobody has displaced us, but a store lacks the lease, as after a
+    /// restart from an old snapshot. It must be started again.
+    Lapsed,
     /// The store has lost its data, and nobody has had the key since. It must be [`restore`]d.
     Forgotten,
     Lost(Loss),
@@ -32,7 +33,10 @@ pub fn standing(txn: &Txn, ours: &Holder, renewal: Renewal) -> Standing {
     if txn.state.running_as(ours.run.run_id).is_some() {
         return match renewal {
             Renewal::Kept(granted) => Standing::Kept(granted),
-            Renewal::Partial => Standing::Partial,
+            Renewal::Partial => Standing::Lapsed,
+            // A store that can forget may have come back from a snapshot in which the lease was old.
+            Renewal::Gone if txn.uptime.is_some() => Standing::Lapsed,
+            // Any other drops a lease in time only when it is told to.
             Renewal::Gone => Standing::Lost(Loss::Revoked),
         };
     }

@@ -12,8 +12,11 @@ use uuid::Uuid;
 
 use crate::lock::model::{Claim, ClaimId, Holder, Run, State, output_entry, run_entry};
 use crate::store::record::{self, Stored};
-use crate::store::{Change, LeaseChange, LeaseId, MAX_ENTRIES_PER_CALL, Result, Snapshot, Version};
+use crate::store::{Change, Lease, LeaseChange, LeaseId, MAX_ENTRIES_PER_CALL, Result, Snapshot, Version};
+use crate::timing::LONGEST_TTL;
 
+/// More than any store adds to a TTL when it rounds it.
+const ROUNDING: Duration = Duration::from_secs(2);
 const RESTING_CLAIMS_IN_STATE: usize = 3;
 
 /// What a rule did with a transaction.
@@ -28,6 +31,7 @@ pub struct Txn {
     pub now: Timestamp,
     pub version: Version,
     pub leases: BTreeSet<LeaseId>,
+    time_left: BTreeMap<LeaseId, Duration>,
     pub uptime: Option<Duration>,
     pub degraded: bool,
     /// What to do to our own lease.
@@ -56,6 +60,7 @@ impl Txn {
             now: snapshot.now,
             version: snapshot.version,
             leases: snapshot.leases,
+            time_left: snapshot.time_left,
             uptime: snapshot.uptime,
             degraded: snapshot.degraded,
             lease: None,
@@ -104,12 +109,33 @@ impl Txn {
     pub fn next_number(&mut self) -> u64 {
         let (number, dropped) = self.state.tally.next_number();
         for old in dropped {
-            self.delete(run_entry(old));
-            if self.state.tally.has_output {
-                self.delete(output_entry(old));
+            if self.state.tally.failed_shards.iter().all(|failed| failed.number != old) {
+                self.delete_run(old);
             }
         }
         number
+    }
+
+    pub(super) fn delete_run(&mut self, number: u64) {
+        self.delete(run_entry(number));
+        if self.state.tally.has_output {
+            self.delete(output_entry(number));
+        }
+    }
+
+    /// The leases that have more time left than they can have asked for, as after the store's clock
+    /// was set back. Each comes with the TTL that it should have.
+    pub fn overlong_leases(&self) -> Vec<Lease> {
+        let holders = self.state.running().map(|holder| (holder.run.run_id, holder.ttl_ms));
+        let waiters = self.state.queue.iter().map(|waiter| (waiter.run_id, waiter.ttl_ms));
+        let lease = |(id, ttl_ms): (Uuid, Option<u64>)| Lease {
+            id,
+            ttl: ttl_ms.map_or(LONGEST_TTL, Duration::from_millis),
+        };
+        let is_overlong = |lease: &Lease| {
+            self.time_left.get(&lease.id).is_some_and(|left| *left > lease.ttl.saturating_add(ROUNDING))
+        };
+        holders.chain(waiters).map(lease).filter(is_overlong).collect()
     }
 
     /// Writes an ended run into the history, and counts it.

@@ -5,7 +5,7 @@ mod fuzz;
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::lock::{Acquired, ClaimId, ClaimRequest, Lock, Outcome, Process, Request, Skip, Who};
+use cronlock::lock::{Acquired, ClaimId, ClaimRequest, Lock, Outcome, Request, Skip, Who};
 use zookeeper_client::{Acls, Client, CreateMode};
 
 use crate::servers::mysql::Mysql;
@@ -21,21 +21,9 @@ fn rows(sample: &str) -> impl Iterator<Item = Vec<String>> {
 
 /// For the firing that the samples have run.
 fn request() -> Request {
-    let who = Who {
-        node: "new".into(),
-        machine: "new".into(),
-        process: Process::default(),
-        descends_from: |_| false,
-        program: "job".into(),
-        utc_offset: None,
-    };
+    let who = Who::new("new", "job");
     let claim_id = ClaimId::Firing("2027-01-01T00:00:00Z".parse().unwrap());
-    let claim = ClaimRequest {
-        id: claim_id,
-        repeatable: false,
-        keep_for: Duration::from_hours(25),
-        overdue_at: None,
-    };
+    let claim = ClaimRequest::new(claim_id, Duration::from_hours(25));
     Request { claim: Some(claim), ..Request::new(who, Duration::from_secs(20)) }
 }
 

@@ -4,6 +4,7 @@ mod alerts;
 mod claims;
 mod cron;
 mod descendants;
+mod firings;
 mod hostile;
 mod lease;
 mod load;

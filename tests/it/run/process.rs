@@ -135,7 +135,8 @@ fn a_command_that_cannot_start_leaves_the_firing_to_others() {
     run("./alien").says(126, "cannot execute");
     run("./broken").says(127, "#! line");
     assert_eq!(run("./bare x").ok(), "ran x\n");
-    assert_eq!(site.runs().len(), 1);
+    let ends: Vec<_> = site.runs().iter().map(|run| (run.outcome.as_str(), run.exit_code)).collect();
+    assert_eq!(ends, [("not_started", Some(127)), ("succeeded", Some(0))]);
 }
 
 #[test]

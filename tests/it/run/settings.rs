@@ -270,14 +270,14 @@ fn the_default_needs_no_set_up_and_is_one_file_whatever_the_environment() {
     let site = Site::local();
     // In a namespace of its own, and forgotten afterwards, as this is the user's real file.
     let run = |variables: &str| {
-        site.shell(&format!("unset CRONLOCK_BACKEND; {variables} cronlock run --key k --id x -- echo hi"))
+        site.shell(&format!("unset CRONLOCK_BACKEND; {variables} cronlock run --key k --hold 10m -- echo hi"))
     };
     assert_eq!(run("").ok(), "hi\n");
     run("HOME=/nonexistent XDG_STATE_HOME=/x XDG_RUNTIME_DIR=/y TMPDIR=/z").exits(75);
     std::os::unix::fs::symlink("/bin/sh", site.path("cron")).unwrap();
-    site.shell("unset CRONLOCK_BACKEND; ./cron -c 'cronlock run --key k -- true; :'")
-        .says(0, "this host only");
-    site.shell("./cron -c 'cronlock run --backend local --key k -- true; :'").ok();
+    site.shell("unset CRONLOCK_BACKEND; ./cron -c 'cronlock run --key k -- true; exit $?'")
+        .says(78, "`cronlock init local`");
+    site.shell("./cron -c 'cronlock run --backend local --key k -- true; [ $? = 75 ]'").ok();
     site.through("local".into()).look(async |link| link.forget().await.unwrap());
 }
 

@@ -40,7 +40,9 @@ fn a_run_that_was_held_up_before_its_job_started_acquires_again() {
         let output = stalled.wait().exits(0);
         assert_eq!(output.stdout, ran);
         assert!(output.stderr.contains("the job was not started"), "{output:?}");
-        assert!(site.runs().iter().all(|run| run.outcome == Outcome::Succeeded), "{:?}", site.runs());
+        let runs = site.runs();
+        assert_eq!(runs[0].outcome, Outcome::NotStarted);
+        assert!(runs[1..].iter().all(|run| run.outcome == Outcome::Succeeded), "{runs:?}");
         site.call(&format!("{FIRING} {flags} -- true")).exits(75);
     }
 }

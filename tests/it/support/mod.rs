@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod cli;
+pub mod cron;
 pub mod pki;
 pub mod process;
 pub mod relay;

@@ -1,0 +1,124 @@
+//! What the key's own records say about a firing: which one it is, and whether it has been run
+//! under another name.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::txn::Txn;
+use crate::clock::between;
+use crate::digest::digest;
+use crate::lock::model::{Claim, ClaimRequest, Evidence, Request, Run, State, ZoneMark};
+use crate::schedule::Timetable;
+use crate::store::Result;
+use crate::timing::ttl_for_period;
+
+/// Cron catches up five minutes after a stall, and takes about ten to replay the hour that is
+/// skipped in spring. A launch that is later than this after a firing may be for something else.
+pub const LATEST_FITTING_LAUNCH: Duration = Duration::from_mins(15);
+/// No two time zones are further apart.
+const WIDEST_ZONE_GAP: SignedDuration = SignedDuration::from_hours(26);
+
+/// For a request that has only the minute of its launch: the same request for the firing of the
+/// key's stored schedule, if the launch fits one.
+pub fn by_stored_schedule(state: &State, request: &Request) -> Option<Request> {
+    let guess = request.claim.as_ref().filter(|claim| claim.evidence == Some(Evidence::Minute))?;
+    let (minute, timetable) =
+        (guess.id.firing()?, state.calendar.as_ref()?.timetable_in(guess.zone.clone()?));
+    let firing = timetable.at_or_before(minute)?;
+    if between(firing, minute) > LATEST_FITTING_LAUNCH {
+        return None;
+    }
+    let claim = ClaimRequest {
+        repeatable: guess.repeatable,
+        grace: guess.grace,
+        alias: (firing != minute).then_some(minute),
+        ..ClaimRequest::of_firing(firing, Some(timetable), Evidence::Record)
+    };
+    let ttl = claim.period().filter(|_| request.ttl_follows_period).map_or(request.ttl, ttl_for_period);
+    Some(Request { claim: Some(claim), ttl, ..request.clone() })
+}
+
+/// The claim of another host that ran our firing under its alias.
+pub(super) fn claim_under_alias(txn: &Txn, request: &Request) -> Result<Option<Claim>> {
+    let Some(alias) = request.claim.as_ref().and_then(ClaimRequest::alias_id) else { return Ok(None) };
+    Ok(txn
+        .claim(&alias)?
+        .filter(|claim| !claim.is_alias && !claim.is_unused() && !claim.is_owned_by(request)))
+}
+
+/// Keeps a host that knows our firing only by its alias from running it.
+pub(super) fn claim_alias(txn: &mut Txn, claiming: &ClaimRequest, claim: &Claim) -> Result<()> {
+    if let Some(alias) = claiming.alias_id()
+        && txn.claim(&alias)?.is_none()
+    {
+        txn.schedule_sweep(alias.entry(), claim.keep_until)?;
+        txn.state.claims.insert(alias.entry(), claim.as_alias());
+    }
+    Ok(())
+}
+
+/// The mark of a host in another time zone that has already run our firing.
+///
+/// `0 2 * * *` means two o'clock on each host's wall, and those are different instants with different
+/// claims. So a firing also counts as run once a host in another zone has run that time of its day,
+/// or with the same schedule a later one. Where both zones fire at the same instants, as for an
+/// hourly job, the claims agree already and this does not apply.
+pub(super) fn run_in_another_zone(state: &State, request: &Request) -> Option<ZoneMark> {
+    let (firing, timetable) = by_wall_clock(request)?;
+    // A time that spring skips fires at the change itself, and counts as the time before the change.
+    let just_before = firing.checked_sub(SignedDuration::from_secs(1)).ok()?;
+    let our_wall_time =
+        firing.as_second() + i64::from(timetable.utc_offset(just_before).min(timetable.utc_offset(firing)));
+
+    // An older release leaves no marks, but its runs have their offset.
+    let runs = state.running().map(|holder| &holder.run).chain(&state.tally.last);
+    for mark in state.zones.iter().cloned().chain(runs.filter_map(mark_of)) {
+        let shift = mark.utc_offset - timetable.utc_offset(mark.firing);
+        if shift == 0 {
+            continue;
+        }
+        let lead = SignedDuration::from_secs(mark.wall_time() - our_wall_time);
+        let is_past_ours = lead.is_positive()
+            && lead <= WIDEST_ZONE_GAP
+            && mark.schedules == Some(schedules_digest(timetable));
+        if (lead.is_zero() || is_past_ours) && !timetable.is_alike_when_shifted(shift) {
+            return Some(mark);
+        }
+    }
+    None
+}
+
+/// Leaves the mark that [`run_in_another_zone`] looks for.
+pub(super) fn mark_zone(state: &mut State, request: &Request) {
+    let Some((firing, timetable)) = by_wall_clock(request) else { return };
+    let utc_offset = timetable.utc_offset(firing);
+    let is_outdated = |mark: &ZoneMark| {
+        mark.utc_offset == utc_offset || firing.duration_since(mark.firing).abs() > WIDEST_ZONE_GAP * 2
+    };
+    state.zones.retain(|mark| !is_outdated(mark));
+    let schedules = Some(schedules_digest(timetable));
+    state.zones.push(ZoneMark { firing, utc_offset, node: request.who.node.clone(), schedules });
+}
+
+/// Takes back that mark, for a job that never started.
+pub(super) fn unmark_zone(state: &mut State, request: &Request) {
+    if let Some((firing, _)) = by_wall_clock(request) {
+        state.zones.retain(|mark| mark.firing != firing);
+    }
+}
+
+/// The firing and its timetable, if it was the host's own zone that made it fire.
+fn by_wall_clock(request: &Request) -> Option<(Timestamp, &Timetable)> {
+    let claim = request.claim.as_ref().filter(|_| request.who.utc_offset.is_some())?;
+    claim.id.firing().zip(claim.timetable.as_ref())
+}
+
+fn mark_of(run: &Run) -> Option<ZoneMark> {
+    let firing = run.firing().filter(|_| !run.outcome.is_miss())?;
+    Some(ZoneMark { firing, utc_offset: run.utc_offset?, node: run.node.clone(), schedules: None })
+}
+
+fn schedules_digest(timetable: &Timetable) -> String {
+    format!("{:.8}", digest(timetable.expressions().join("\n").as_bytes()))
+}
