@@ -14,13 +14,16 @@ pub const SHOW_TABLES: &str =
 pub const SHOW_WRITERS: &str = "SHOW VARIABLES
     WHERE Variable_name IN ('wsrep_on', 'wsrep_provider', 'group_replication_single_primary_mode');";
 
+/// A column's name and type.
+type TypedColumn = (&'static str, &'static str);
+
 /// Each table of `schema.sql`, the rest of its primary key, and its own columns.
-const TABLES: [(&str, &str, [(&str, &str); 2]); 3] = [
+const TABLES: [(&str, &str, [TypedColumn; 2]); 3] = [
     ("cronlock_keys", "", [("version", "bigint"), ("state", "longblob")]),
     ("cronlock_entries", ",`name`", [("name", "varbinary(100)"), ("value", "longblob")]),
     ("cronlock_leases", ",`id`", [("id", "varbinary(36)"), ("expiry", "datetime(6)")]),
 ];
-const OWNER_COLUMNS: [(&str, &str); 2] = [("namespace", "varbinary(64)"), ("lock_key", "varbinary(200)")];
+const OWNER_COLUMNS: [TypedColumn; 2] = [("namespace", "varbinary(64)"), ("lock_key", "varbinary(200)")];
 
 /// `shown` is what [`SHOW_TABLES`] gave. More columns and plain indexes do no harm.
 pub fn check_tables(shown: Vec<Vec<Row>>) -> Result<()> {
