@@ -68,9 +68,6 @@ fn outlasts_mysqldump(options: &str) {
     backup.wait().ok();
     queued.into_iter().for_each(|commit| drop(commit.wait()));
     wait_until("the rows to be renewed", || live_rows() == "2");
-    server.sql(&take);
-    assert_eq!(site.state().running().count(), 2);
-
     wait_until("the pins to end", || {
         server.sql("SELECT COUNT(*) FROM information_schema.innodb_trx") == "0" || {
             // The server refreshes that table only after a pause.
@@ -78,6 +75,8 @@ fn outlasts_mysqldump(options: &str) {
             false
         }
     });
+    server.sql(&take);
+    assert_eq!(site.state().running().count(), 2);
     site.write("end", "");
     workers.into_iter().for_each(|worker| drop(worker.wait().ok()));
     assert!(site.runs().iter().map(|run| run.outcome).eq([Outcome::Succeeded; 2]));
