@@ -79,4 +79,27 @@ mod tests {
             assert!(parse(bad).is_err(), "{bad}");
         }
     }
+
+    #[test]
+    #[ignore = "needs systemd: see tests/run.sh"]
+    fn the_expression_fires_when_systemd_says() {
+        let calendars = "minutely;weekly;quarterly;semiannually;Sat,Sun 8..18/3:5/20;Fri..Sun *-*-1..7 4:00;\
+            Mon,Wed..Fri,Sun 12:00:30;*-1/2-2/9 23:59;2027..2035/3-02-28,29;2028/2-6-1;*-*~1;*-02~3;\
+            Mon *-05~7/1;*-*~2..9/3 6:00;*-*~1,5 *:0";
+        for calendar in calendars.split(';') {
+            let mut analyze = std::process::Command::new("systemd-analyze");
+            analyze.args(["calendar", "--iterations=12", "--base-time=@1800000000", calendar]);
+            let output = String::from_utf8(analyze.env("TZ", "UTC").output().unwrap().stdout).unwrap();
+            let values = || output.lines().filter_map(|line| line.trim().split_once(": "));
+            let (schedule, _) =
+                parse(values().find(|(name, _)| *name == "Normalized form").unwrap().1).unwrap();
+            let is_elapse = |name: &str| name == "Next elapse" || name.starts_with("Iter");
+            let theirs: Vec<_> = values().filter(|(name, _)| is_elapse(name)).map(|(_, time)| time).collect();
+            let next = |time: &jiff::Timestamp| schedule.after(*time, &jiff::tz::TimeZone::UTC).ok();
+            let ours =
+                std::iter::successors(next(&jiff::Timestamp::from_second(1_800_000_000).unwrap()), next);
+            let ours: Vec<_> = ours.take(12).map(|time| time.strftime("%a %F %T UTC").to_string()).collect();
+            assert_eq!(ours, theirs, "{calendar}");
+        }
+    }
 }
