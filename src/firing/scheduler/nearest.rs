@@ -12,8 +12,8 @@ use crate::firing::daemon;
 use crate::procfs::{self, Stat};
 use crate::text::printable;
 
-/// A runner sets one of these for each job. `CI` and `BUILD_TAG` are also set in images.
-const CI_JOB_VARIABLES: [&str; 7] = [
+/// A runner sets one of these for each job. Images and pods also set `CI`, `BUILD_TAG` and `JENKINS_URL`.
+const CI_JOB_VARIABLES: [&str; 9] = [
     "GITHUB_ACTIONS",
     "GITLAB_CI",
     "JENKINS_SERVER_COOKIE",
@@ -21,13 +21,16 @@ const CI_JOB_VARIABLES: [&str; 7] = [
     "TF_BUILD",
     "BUILDKITE",
     "CIRCLECI",
+    "BITBUCKET_BUILD_NUMBER",
+    "CODEBUILD_BUILD_ID",
 ];
 
 /// `None` if no such scheduler started us, or if cron, a CI runner or a person came after it. An
 /// error says which scheduler did, and why its firing cannot be named.
 pub fn detect(now: Timestamp) -> Option<Result<Trigger, String>> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
-    let launch = Launch { lineage: procfs::lineage(), variable: &variable, now };
+    let lineage = procfs::outer_lineage();
+    let launch = Launch { lineage: &lineage, variable: &variable, now };
     let (name, trigger) = match nearest(&launch)? {
         Scheduler::Anacron { daemon, job } => ("anacron".into(), anacron::trigger(&launch, daemon, job)),
         Scheduler::Fcron { daemon, job } => {

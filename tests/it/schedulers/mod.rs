@@ -1,3 +1,6 @@
 //! Schedulers other than cron, and their ways of writing a schedule.
 
+mod anacron;
+mod kubernetes;
 mod quartz;
+mod systemd;
