@@ -16,6 +16,9 @@ use crate::clock::between;
 
 /// A timer that fires this much before its time means the coming firing.
 const EARLY: Duration = Duration::from_secs(5);
+/// A claim is kept until a day after the next firing. So where there is none, a later call could
+/// not tell that the last one has run.
+const LAST_FIRING_LASTS: Duration = Duration::from_hours(24);
 /// The calendar repeats after 28 years, so a day that is not among this many never comes.
 const MAX_DAYS_TRIED: usize = 28 * 366;
 
@@ -56,6 +59,7 @@ impl Schedule {
         let since_last = last.as_ref().map_or(Duration::MAX, |last| between(*last, launch));
         match self.after(launch, zone) {
             Ok(next) if between(launch, next) < EARLY.min(since_last) => Ok(next),
+            Err(has_ended) if since_last >= LAST_FIRING_LASTS => Err(has_ended),
             _ => last,
         }
     }
@@ -156,7 +160,7 @@ mod tests {
             ("0 0 9 ? * MON-FRI", "2027-01-01T09:00:00Z"),
             ("0 0 9 ? * 0-4", "2026-12-31T09:00:00Z"),
             ("0 0 9 * * 2-4", "2026-12-31T09:00:00Z"),
-            ("0 0 9 * * ? 2025", "2025-12-31T09:00:00Z"),
+            ("0 0 9 * * ? 2025,2028", "2025-12-31T09:00:00Z"),
             ("0 9 L-2 * *", "2026-12-29T09:00:00Z"),
             ("0 9 L-2 feb *", "2026-02-26T09:00:00Z"),
             ("0 22-2 * * *", "2027-01-02T02:00:00Z"),
@@ -169,7 +173,17 @@ mod tests {
         ] {
             assert_eq!(firing(schedule, "2027-01-02T13:00:00Z"), last, "{schedule}");
         }
-        assert_eq!(firing("0 0 9 2 1 ? 2027", "2027-01-02T08:59:58Z"), "2027-01-02T09:00:00Z");
+    }
+
+    #[test]
+    fn a_schedule_with_a_year_has_no_firing_before_its_first_or_a_day_after_its_last() {
+        let once: Schedule = "0 0 9 2 1 ? 2027".parse().unwrap();
+        for (launch, fires) in
+            [("02T08:59:50", false), ("02T08:59:58", true), ("03T08:59:59", true), ("03T09:00:00", false)]
+        {
+            let launch = format!("2027-01-{launch}Z").parse().unwrap();
+            assert_eq!(once.firing_for(launch, &TimeZone::UTC).is_ok(), fires, "{launch}");
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::clock::Moment;
 use crate::procfs::Stat;
 use crate::schedule::Zone;
 
-/// A claim with no timetable is kept for a little longer than this.
+/// A claim whose next firing is not known is kept for a little longer than this.
 pub const DAY: Duration = Duration::from_hours(24);
 
 pub struct Launch<'a> {

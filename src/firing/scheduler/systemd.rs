@@ -117,13 +117,19 @@ impl Timer {
         else {
             return Ok(None);
         };
+        let timetable = merge(timetables);
+        let has_next = timetable.as_ref().is_some_and(|timetable| timetable.after(firing).is_some());
+        ensure!(
+            has_next || between(firing, elapsed) < DAY,
+            "its firing of {firing} is over a day old, so its claim may be forgotten"
+        );
         let unit = self.0.get("Id");
         let is_from_crontab = unit.starts_with("cron-") && source.is_some();
         Ok(Some(Trigger {
             firing,
             scheduler: if is_from_crontab { SYSTEMD_CRON } else { "systemd-timer" },
             evidence: format!("{unit} elapsed at {elapsed:.0}, with OnCalendar={}", calendars.join(" and ")),
-            timetable: merge(timetables),
+            timetable,
             // Since its version 2, systemd-cron mails what a line prints.
             is_mailed: is_from_crontab,
             leeway: self.leeway(),
@@ -220,6 +226,13 @@ mod tests {
         let trigger = trigger(&both, "2027-01-02T13:00:00Z").unwrap().unwrap();
         assert_eq!(trigger.firing.to_string(), "2027-01-02T12:00:00Z");
         assert!(trigger.timetable.is_none());
+    }
+
+    #[test]
+    fn the_last_time_of_a_calendar_is_caught_up_only_for_a_day() {
+        let once = NIGHTLY.replace("*-*-*", "2027-01-02");
+        assert_eq!(firing(&once, "2027-01-02T23:00:00Z"), "2027-01-02T01:00:00Z");
+        assert!(trigger(&once, "2027-01-04T00:00:00Z").is_err());
     }
 
     #[test]
