@@ -9,6 +9,7 @@ mod quorum;
 
 use std::fs;
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -42,11 +43,16 @@ fn check<T: Default>(folder: &str, step: fn(&mut T, &[&str]) -> Vec<String>) {
     assert!(!paths.is_empty());
     let mut diffs = Vec::new();
     for path in paths {
-        println!("playing {}", path.display());
         fastrand::seed(1);
         let (script, mut world) = (fs::read_to_string(&path).unwrap(), T::default());
-        let replayed = replay(&script, |words| step(&mut world, words));
-        if std::env::var_os("CRONLOCK_BLESS").is_some() {
+        // Once a result differs, a later step may be impossible. The diff must still be shown.
+        let mut has_panicked = false;
+        let replayed = replay(&script, |words| {
+            let results = catch_unwind(AssertUnwindSafe(|| step(&mut world, words)));
+            has_panicked |= results.is_err();
+            results.unwrap_or_else(|_| vec!["this step is impossible".into()])
+        });
+        if std::env::var_os("CRONLOCK_BLESS").is_some() && !has_panicked {
             fs::write(&path, replayed).unwrap();
         } else if replayed != script {
             diffs.push(diff(&path, &replayed));
