@@ -47,7 +47,10 @@ pub struct Witness {
 
 impl Witness {
     pub fn applied(&self, store: usize, change: &Change) {
-        self.writes.borrow_mut().push(Write { store, at: now(), state: change.state.clone() });
+        // An inspection writes an empty state, under a key of its own.
+        if !change.state.is_empty() {
+            self.writes.borrow_mut().push(Write { store, at: now(), state: change.state.clone() });
+        }
     }
 
     pub fn committed(&self, store: usize, sent: Moment, change: &Change) {
