@@ -4,6 +4,7 @@ mod check;
 mod command;
 mod crontab;
 mod doctor;
+mod drain;
 mod forget;
 mod history;
 mod init;
@@ -37,6 +38,8 @@ const SUBCOMMANDS: &[Subcommand] = &[
     stop::SUBCOMMAND,
     pause::SUBCOMMAND,
     resume::SUBCOMMAND,
+    drain::DRAIN,
+    drain::UNDRAIN,
     forget::SUBCOMMAND,
     check::SUBCOMMAND,
     doctor::SUBCOMMAND,

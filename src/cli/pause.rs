@@ -9,12 +9,13 @@ use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::config::values::parse_positive_span;
 use crate::exit::{Exit, Result, Status};
+use crate::fleet::summaries;
 use crate::lock::Key;
 use crate::text::span;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "pause",
-    about: "Make every host skip a job",
+    about: "Make every host skip a job, or all jobs",
     arguments: Arguments::augment_args,
     main,
 };
@@ -25,7 +26,12 @@ const LONGEST_REASON: usize = 1000;
 #[derive(Args)]
 struct Arguments {
     /// The job's key. It need not have run yet
-    key: Key,
+    #[arg(required_unless_present = "all")]
+    key: Option<Key>,
+
+    /// Pause every job in the namespace, also those that have not run yet
+    #[arg(long, conflicts_with = "key")]
+    all: bool,
 
     /// Lift the pause after this long [default: only by `cronlock resume`]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_positive_span)]
@@ -47,12 +53,29 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     if reason.as_ref().is_some_and(|reason| reason.len() > LONGEST_REASON) {
         return Err(Exit::Usage.because(format!("--reason is over {LONGEST_REASON} bytes; shorten it")));
     }
+    let until =
+        |command| length.map_or(format!("until `{command}`"), |length| format!("for {}", span(length)));
+    let Some(key) = key else {
+        let jobs = ask(matches, None, async |link, backend| {
+            link.pause_all(&backend.node, length, reason.as_deref()).await?;
+            summaries(&mut *link.store, backend.timing.give_up_after).await
+        })?;
+        return form.show(&jobs, || {
+            let running: Vec<_> =
+                jobs.iter().filter(|job| !job.holders.is_empty()).map(|job| job.key.as_str()).collect();
+            let aside = match running.is_empty() {
+                true => String::new(),
+                false => format!("; these go on, unless you `cronlock stop` them: {}", running.join(", ")),
+            };
+            line(format!("all jobs: paused {}{aside}", until("cronlock resume --all")))
+        });
+    };
     let summary = ask(matches, Some(&key), async |link, backend| {
         link.pause(&backend.node, length, reason.as_deref()).await?;
         link.summary().await
     })?;
     form.show(&[&summary], || {
-        let until = length.map_or("until `cronlock resume`".into(), |length| format!("for {}", span(length)));
+        let until = until("cronlock resume");
         let aside = match summary.holder() {
             Some(node) => format!("; the run on {node} goes on, unless you `cronlock stop` it"),
             None if summary.last.is_none() => "; no job has run with this key yet".into(),

@@ -6,6 +6,7 @@ use crate::cli::command::{Subcommand, ask, parse};
 use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::exit::{Result, Status};
+use crate::fleet::summaries;
 use crate::lock::Key;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -18,7 +19,12 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
 #[derive(Args)]
 struct Arguments {
     /// The job's key
-    key: Key,
+    #[arg(required_unless_present = "all")]
+    key: Option<Key>,
+
+    /// Lift the pause of `cronlock pause --all`. A job with a pause of its own stays paused
+    #[arg(long, conflicts_with = "key")]
+    all: bool,
 
     #[command(flatten)]
     form: Form,
@@ -29,9 +35,32 @@ struct Arguments {
 
 fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, form, .. } = parse(matches)?;
+    let Some(key) = key else { return resume_all(matches, form) };
     let (was_paused, summary) =
         ask(matches, Some(&key), async |link, _| Ok((link.resume().await?, link.summary().await?)))?;
-    form.show(&[summary], || {
-        line(format!("{key}: {}", if was_paused { "resumed" } else { "it was not paused" }))
+    form.show(&[&summary], || {
+        let news = match (was_paused, summary.pause.is_some()) {
+            (_, true) => {
+                "it has no pause of its own now, but all jobs are paused; `cronlock resume --all` lifts that"
+            }
+            (true, false) => "resumed",
+            (false, false) => "it was not paused",
+        };
+        line(format!("{key}: {news}"))
+    })
+}
+
+fn resume_all(matches: &ArgMatches, form: Form) -> Result<Status> {
+    let (was_paused, jobs) = ask(matches, None, async |link, backend| {
+        Ok((link.resume_all().await?, summaries(&mut *link.store, backend.timing.give_up_after).await?))
+    })?;
+    form.show(&jobs, || {
+        let paused: Vec<_> =
+            jobs.iter().filter(|job| job.pause.is_some()).map(|job| job.key.as_str()).collect();
+        let aside = match paused.is_empty() {
+            true => String::new(),
+            false => format!("; these have a pause of their own: {}", paused.join(", ")),
+        };
+        line(format!("all jobs: {}{aside}", if was_paused { "resumed" } else { "they were not paused" }))
     })
 }

@@ -1,5 +1,6 @@
 //! Looking at keys, and steering them from outside a run.
 
+mod orders;
 mod runs;
 mod steering;
 mod summary;

@@ -30,11 +30,11 @@ impl Link {
         .await
     }
 
-    /// Also closes the breaker. Returns whether the key was paused.
+    /// Also closes the breaker. Returns whether the key had a pause of its own.
     pub async fn resume(&mut self) -> Result<bool> {
         let mut was_paused = false;
         self.update(&[], |txn| {
-            was_paused |= txn.state.paused_at(txn.now).is_some();
+            was_paused |= txn.state.own_pause().is_some_and(|pause| pause.holds_at(txn.now));
             Ok(if txn.resume() { Edit::Commit(()) } else { Edit::Leave(()) })
         })
         .await?;

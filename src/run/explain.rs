@@ -45,6 +45,12 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::Overtaken => "another host ran it during its head start".into(),
         Skip::Paused(paused) => pause(paused),
+        Skip::Drained { drain, .. } => {
+            format!(
+                "this host was drained by {} at {:.0}; `cronlock undrain` ends that",
+                drain.by, drain.since
+            )
+        }
         Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
     }
@@ -54,7 +60,8 @@ pub fn pause(pause: &Pause) -> String {
     let by = if pause.breaker { "the breaker" } else { &pause.node };
     let until = pause.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
     let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    format!("paused by {by}{until}{reason}; `cronlock resume` lifts it")
+    let all = if pause.is_of_all { " --all" } else { "" };
+    format!("paused by {by}{until}{reason}; `cronlock resume{all}` lifts it")
 }
 
 /// With no `loss`, the guard was first to see the deadline pass.

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::Check;
 use crate::fleet::{Forgotten, Record, Search, Since, search_all};
+use crate::lock::rules::Edit;
 use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Report, Request, Who};
 use crate::schedule::Zone;
 use crate::store::retry::retry_until;
@@ -67,6 +68,8 @@ async fn clock(link: &mut Link) -> Result<Check> {
 }
 
 async fn lock(link: &mut Link, node: &str, ttl: Duration) -> Result<[Check; 2]> {
+    // With orders of its own, the key is free of the namespace's pause and drains.
+    link.update(&[], |txn| txn.order(|_, _| Ok(())).map(Edit::Commit)).await?;
     let who = Who::new(node, "doctor");
     let (lock, began) = (Lock::new(Request::new(who, ttl)), Instant::now());
     let held = match lock.acquire(link, Uuid::new_v4(), pending()).await {

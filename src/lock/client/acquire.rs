@@ -1,5 +1,6 @@
 //! The way in to the rules for a run.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -36,7 +37,8 @@ impl Lock {
         run_id: Uuid,
         cancel: impl Future<Output = ()>,
     ) -> Result<Acquired<'a>, Failure> {
-        Ok(match Contender::new(self, link, run_id).contend(cancel).await? {
+        let mut cancel = pin!(cancel);
+        Ok(match Contender::new(self, link, run_id).contend(&mut cancel).await? {
             End::Admitted(txn, deadline, watching) => {
                 let held = Held::new(link, self.request(), run_id, *txn, deadline, watching)
                     .map_err(Failure::Store)?;
@@ -50,6 +52,11 @@ impl Lock {
                 // If this fails, the firing shows as absent.
                 let _ = self.record_miss(link, run_id, &Miss::new(Outcome::TooLate)).await;
                 Acquired::Skipped(Skip::TooLate)
+            }
+            End::Skipped(skip @ Skip::Drained { is_relieved: false, .. }) => {
+                // If this fails or is cancelled, the firing shows as absent.
+                tokio::select! { biased; () = cancel => {}, _ = self.await_relief(link, run_id) => {} }
+                Acquired::Skipped(skip)
             }
             End::Skipped(skip) => Acquired::Skipped(skip),
         })
@@ -77,6 +84,9 @@ impl Lock {
         let limit = link.timing.give_up_after;
         let look = async || {
             let mut txn = self.read(link).await?;
+            if txn.state.orders.is_none() {
+                txn.adopt(&link.read_orders().await?);
+            }
             Candidate::new(self.request(), Uuid::nil()).judge(&mut txn, &self.unvisited.borrow())
         };
         Ok(match retry_until(limit, look).await.map_err(Failure::Store)? {

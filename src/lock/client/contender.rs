@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::link::Link;
 use super::lock::{Failure, Lock};
+use super::orders::ReadOrders;
 use crate::clock::{Moment, between};
 use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
@@ -61,6 +62,7 @@ pub struct Contender<'a> {
     /// The key's token when our head start began.
     head_start_after: Option<u64>,
     has_swept: bool,
+    orders: Option<ReadOrders>,
 }
 
 impl<'a> Contender<'a> {
@@ -78,6 +80,7 @@ impl<'a> Contender<'a> {
             progress: None,
             head_start_after: None,
             has_swept: false,
+            orders: None,
         }
     }
 
@@ -122,6 +125,9 @@ impl<'a> Contender<'a> {
         self.candidate.request = self.lock.request();
         if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
             return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LONGEST_POLL / 4)));
+        }
+        if !self.link.copy_orders(&mut txn, &mut self.orders).await? {
+            return Ok(Step::Again);
         }
         if self.last_sent_on.is_some_and(|version| version != txn.version) {
             self.may_be_listed = self.candidate.is_listed(&txn)?;

@@ -5,6 +5,7 @@ mod contender;
 mod held;
 mod link;
 mod lock;
+mod orders;
 
 pub use self::acquire::{Acquired, Preview};
 pub use self::held::{Held, LeaseEvent};

@@ -12,6 +12,11 @@ pub struct Key(String);
 impl Key {
     pub const MAX_BYTES: usize = 200;
 
+    /// Where the namespace's orders are. No job can have this key, and no list of jobs shows it.
+    pub fn orders() -> Self {
+        Self("\u{1}orders".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

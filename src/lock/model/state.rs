@@ -12,7 +12,9 @@ use super::claim_id::ClaimId;
 use super::history::Run;
 use super::ledger::Ledger;
 use super::mode::{Mode, has_room};
+use super::orders::{Drain, Orders};
 use super::outcome::Outcome;
+use super::pause::Pause;
 use super::request::Process;
 use super::tally::Tally;
 use crate::store::record::{Unknown, is_default};
@@ -33,6 +35,9 @@ pub struct State {
     pub claims: BTreeMap<String, Claim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    /// A copy of the namespace's. With `None`, nobody has looked them up for this key yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orders: Option<Orders>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calendar: Option<Calendar>,
     /// When the job counts as overdue, unless a later firing has been seen.
@@ -106,19 +111,6 @@ pub struct Waiter {
     pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Pause {
-    pub node: String,
-    pub since: Timestamp,
-    pub until: Option<Timestamp>,
-    pub reason: Option<String>,
-    /// The breaker set it, so the first run after `until` is a trial.
-    #[serde(default)]
-    pub breaker: bool,
-    #[serde(flatten)]
-    pub unknown: Unknown,
-}
-
 impl State {
     pub fn running(&self) -> impl Iterator<Item = &Holder> {
         self.holders.iter().filter(|holder| holder.is_running())
@@ -136,7 +128,22 @@ impl State {
     }
 
     pub fn paused_at(&self, now: Timestamp) -> Option<&Pause> {
-        self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
+        self.pause.as_ref().filter(|pause| pause.holds_at(now)).or(self.pause_of_all(now))
+    }
+
+    pub fn pause_of_all(&self, now: Timestamp) -> Option<&Pause> {
+        self.orders.as_ref()?.pause.as_ref().filter(|pause| pause.holds_at(now))
+    }
+
+    /// The pause of this key alone. It may have run out.
+    pub fn own_pause(&self) -> Option<&Pause> {
+        self.pause
+            .as_ref()
+            .and_then(|pause| if pause.is_of_all { pause.covers.as_deref() } else { Some(pause) })
+    }
+
+    pub fn drain_of(&self, node: &str) -> Option<&Drain> {
+        self.orders.as_ref()?.drained.get(node)
     }
 
     /// The claims in the state that no holder is running.

@@ -9,7 +9,9 @@ use uuid::Uuid;
 use super::firing;
 use super::txn::Txn;
 use crate::clock::between;
-use crate::lock::model::{Claim, ClaimId, Holder, Mode, Pause, Request, Run, Shard, State, Waiter, has_room};
+use crate::lock::model::{
+    Claim, ClaimId, Drain, Holder, Mode, Pause, Request, Run, Shard, State, Waiter, has_room,
+};
 use crate::store::Result;
 
 /// Why the job does not run here.
@@ -49,6 +51,12 @@ pub enum Skip {
     /// Another host ran the job during our head start.
     Overtaken,
     Paused(Pause),
+    /// This host takes no new work.
+    Drained {
+        drain: Drain,
+        /// Nothing is left to run, or another run is seeing to it.
+        is_relieved: bool,
+    },
     /// The firing is older than `--max-late`.
     TooLate,
     /// This call has been to every shard that it can have.
@@ -139,6 +147,10 @@ impl<'a> Candidate<'a> {
         }
 
         let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
+        if let Some(drain) = state.drain_of(&request.who.node).filter(|_| state.paused_at(now).is_none()) {
+            let is_relieved = offers.peek().is_none() || self.is_wanted_by_another(state);
+            return Ok(Verdict::Skip(Skip::Drained { drain: drain.clone(), is_relieved }));
+        }
         let Some(first) = offers.peek().copied() else {
             return Ok(self.with_nothing_to_run(txn, claim.as_ref()));
         };
@@ -248,6 +260,14 @@ impl<'a> Candidate<'a> {
     fn colleague<'s>(&self, state: &'s State) -> Option<&'s Holder> {
         let claim_id = self.request.claim_id()?;
         state.running().find(|holder| holder.run.claim_id.as_ref() == Some(claim_id))
+    }
+
+    /// Whether another run is at our claim, or waits for it on a host that may take it.
+    fn is_wanted_by_another(&self, state: &State) -> bool {
+        let waits_for_it = |waiter: &Waiter| {
+            waiter.claim_id.as_ref() == self.request.claim_id() && state.drain_of(&waiter.node).is_none()
+        };
+        self.colleague(state).is_some() || state.queue.iter().any(waits_for_it)
     }
 
     fn disagreement<'s>(&self, state: &'s State, claim: Option<&'s Claim>) -> Option<(&'s String, &'s Mode)> {

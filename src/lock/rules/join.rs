@@ -9,7 +9,7 @@ use crate::lock::model::{Claim, Holder, State};
 use crate::store::record::{self, Stored};
 use crate::store::{Result, Snapshot};
 
-/// Adds the holders and the claims of `copies`. All else stays as `merged` has it. It is the
+/// Adds the holders, the claims and the latest orders of `copies`. All else stays as `merged` has it. It is the
 /// fallback's [`Join`](crate::store::fallback::Join), which says what the arguments hold.
 pub fn join_states(merged: &mut Snapshot, copies: &[Snapshot]) -> Result<Vec<String>> {
     // It is for the rules to refuse a damaged state, as `forget` must still be able to read it.
@@ -21,7 +21,7 @@ pub fn join_states(merged: &mut Snapshot, copies: &[Snapshot]) -> Result<Vec<Str
     let mut claims = BTreeMap::new();
     gather_claims(&state, &mut claims);
 
-    let mut joined_holders = Vec::new();
+    let (mut joined_holders, mut forks_orders) = (Vec::new(), Vec::new());
     for text in copies.iter().filter_map(Snapshot::used_state) {
         let fork = record::decode::<State>(text)?.value;
         gather_claims(&fork, &mut claims);
@@ -34,8 +34,12 @@ pub fn join_states(merged: &mut Snapshot, copies: &[Snapshot]) -> Result<Vec<Str
             }
         }
         state.holders.iter_mut().for_each(|holder| holder.is_in_doubt = true);
+        forks_orders.extend(fork.orders);
         state.token = state.token.max(fork.token);
         state.admitted = state.admitted.max(fork.admitted);
+    }
+    for orders in &forks_orders {
+        state.adopt(orders, merged.now);
     }
     let in_a_state: Vec<_> = claims.keys().cloned().collect();
 

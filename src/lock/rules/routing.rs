@@ -23,6 +23,13 @@ pub fn delay(state: &State, request: &Request) -> Duration {
     step.saturating_mul(steps.try_into().unwrap_or(u32::MAX)).saturating_add(jitter.mul_f64(fastrand::f64()))
 }
 
+/// The longest that any host with these settings lets others go first.
+pub fn longest_delay(request: &Request) -> Duration {
+    let Routing { jitter, prefer, rotate, step } = &request.routing;
+    let steps = if *rotate { MAX_ROTATION_STEPS } else { prefer.len() };
+    step.saturating_mul(steps.try_into().unwrap_or(u32::MAX)).saturating_add(*jitter)
+}
+
 /// Whether another host ran the job after `token`, which only matters where no claim says so.
 pub fn was_overtaken(state: &State, request: &Request, run_id: Uuid, token: u64) -> bool {
     let mut runs = state.running().map(|holder| &holder.run).chain(&state.tally.last);

@@ -2,27 +2,45 @@
 
 use std::time::Duration;
 
-use super::txn::Txn;
-use crate::clock::later;
-use crate::lock::model::{Holder, Pause};
+use jiff::Timestamp;
+
+use super::txn::{Txn, above};
+use crate::lock::model::{Holder, Orders, Pause, State};
+use crate::store::Result;
 
 impl Txn {
     /// Waiters are woken, so that they skip.
     pub fn pause(&mut self, node: &str, span: Option<Duration>, reason: Option<&str>) {
-        self.state.pause = Some(Pause {
-            node: node.into(),
-            since: self.now,
-            until: span.map(|span| later(self.now, span)),
-            reason: reason.map(String::from),
-            ..Pause::default()
-        });
+        self.state.set_own_pause(Some(Pause::new(node, self.now, span, reason)), self.now);
         self.wake.extend(self.state.queue.iter().map(|waiter| waiter.run_id));
     }
 
-    /// Also closes the breaker. Returns whether that changed anything.
+    /// Also closes the breaker, but leaves a pause of all. Returns whether that changed anything.
     pub fn resume(&mut self) -> bool {
         let failures = std::mem::take(&mut self.state.tally.failures_in_a_row);
-        self.state.pause.take().is_some() || failures > 0
+        let had_pause = self.state.own_pause().is_some();
+        self.state.set_own_pause(None, self.now);
+        had_pause || failures > 0
+    }
+
+    /// Changes the orders themselves, in their hidden key.
+    pub fn order(&mut self, change: impl FnOnce(&mut Orders, Timestamp) -> Result<()>) -> Result<Orders> {
+        let orders = self.state.orders.get_or_insert_default();
+        change(orders, self.now)?;
+        orders.serial = above(orders.serial, self.now);
+        Ok(orders.clone())
+    }
+
+    /// Takes a copy of the orders, unless the key has these or later ones. Returns whether it did.
+    pub fn adopt(&mut self, orders: &Orders) -> bool {
+        if !self.state.adopt(orders, self.now) {
+            return false;
+        }
+        // Waiters may have to skip, and a worker on a drained host has to hand over.
+        let drained = self.state.running().filter(|holder| orders.drained.contains_key(&holder.run.node));
+        self.wake.extend(drained.map(|holder| holder.run.run_id));
+        self.wake.extend(self.state.queue.iter().map(|waiter| waiter.run_id));
+        true
     }
 
     /// Returns whether any of the chosen holders had not been asked before.
@@ -35,5 +53,26 @@ impl Txn {
             }
         }
         self.wake.len() > asked_before
+    }
+}
+
+impl State {
+    pub(super) fn adopt(&mut self, orders: &Orders, now: Timestamp) -> bool {
+        if self.orders.as_ref().is_some_and(|ours| ours.serial >= orders.serial) {
+            return false;
+        }
+        self.orders = Some(orders.clone());
+        self.set_own_pause(self.own_pause().cloned(), now);
+        true
+    }
+
+    /// Release 0.1.1 knows of one pause only, so that field gets whichever of the two ends later.
+    fn set_own_pause(&mut self, own: Option<Pause>, now: Timestamp) {
+        self.pause = match self.pause_of_all(now) {
+            Some(all) if !own.as_ref().is_some_and(|own| own.outlasts(all)) => {
+                Some(Pause { covers: own.map(Box::new), ..all.clone() })
+            }
+            _ => own,
+        };
     }
 }

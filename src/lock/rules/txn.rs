@@ -72,6 +72,16 @@ impl Txn {
         })
     }
 
+    /// Rises with each commit.
+    pub fn revision(&self) -> u64 {
+        self.base_revision
+    }
+
+    /// Whether the key has ever been committed to.
+    pub fn exists(&self) -> bool {
+        self.base_revision != 0
+    }
+
     /// An entry that was asked for in the read, or that has been put since.
     pub fn entry<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let text = self.edits.get(name).map_or(self.entries.get(name), Option::as_ref);

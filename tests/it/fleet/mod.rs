@@ -2,6 +2,7 @@
 
 mod browser;
 mod doctor;
+mod drain;
 mod looking;
 mod serve;
 mod steering;

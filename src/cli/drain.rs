@@ -1,0 +1,127 @@
+//! `cronlock drain` and `cronlock undrain`.
+
+use std::time::Duration;
+
+use clap::{ArgMatches, Args};
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::cli::command::{Subcommand, ask, parse};
+use crate::cli::output::{Form, line};
+use crate::config::options::BackendArgs;
+use crate::config::values::{parse_name, parse_positive_span};
+use crate::exit::{Exit, Result, Status};
+use crate::lock::{Key, Link};
+use crate::log::Log;
+use crate::store;
+
+pub const DRAIN: Subcommand = Subcommand {
+    name: "drain",
+    about: "Make a host take no new work, while the others carry on",
+    arguments: DrainArgs::augment_args,
+    main: drain,
+};
+
+pub const UNDRAIN: Subcommand = Subcommand {
+    name: "undrain",
+    about: "Let a drained host take work again",
+    arguments: UndrainArgs::augment_args,
+    main: undrain,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+struct DrainArgs {
+    /// The host's name, as `cronlock status` shows it [default: this host]
+    #[arg(value_name = "NODE", value_parser = parse_name)]
+    host: Option<String>,
+
+    /// Return only once its jobs have ended
+    #[arg(long)]
+    wait: bool,
+
+    /// Give up waiting after this long, with exit 124. The host stays drained
+    #[arg(long = "timeout", value_name = "DURATION", value_parser = parse_positive_span, requires = "wait")]
+    longest_wait: Option<Duration>,
+
+    #[command(flatten)]
+    form: Form,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+#[derive(Args)]
+struct UndrainArgs {
+    /// The host's name [default: this host]
+    #[arg(value_name = "NODE", value_parser = parse_name)]
+    host: Option<String>,
+
+    #[command(flatten)]
+    form: Form,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+/// Scripts depend on the names of these fields.
+#[derive(Serialize)]
+struct DrainStatus {
+    node: String,
+    drained: bool,
+    /// The keys that it is running.
+    running: Vec<Key>,
+}
+
+fn drain(matches: &ArgMatches) -> Result<Status> {
+    let DrainArgs { host, wait, longest_wait, form, .. } = parse(matches)?;
+    let status = ask(matches, None, async |link, backend| {
+        let node = host.unwrap_or_else(|| backend.node.clone());
+        link.drain(&node, &backend.node).await?;
+        let began = Instant::now();
+        let (mut running, mut told) = (keys_running_on(link, &node).await?, Vec::new());
+        while wait && !running.is_empty() && longest_wait.is_none_or(|longest| began.elapsed() < longest) {
+            if running != told {
+                Log::default().notice("waiting", format!("waiting for {} on {node}", list(&running)));
+                told = running;
+            }
+            sleep(POLL).await;
+            running = keys_running_on(link, &node).await?;
+        }
+        Ok(DrainStatus { node, drained: true, running })
+    })?;
+    let DrainStatus { node, running, .. } = &status;
+    if wait && !running.is_empty() {
+        return Err(Exit::TimedOut.because(format!(
+            "{node} is drained, but still runs {}; wait again, or use `cronlock stop`",
+            list(running)
+        )));
+    }
+    form.show(&[&status], || match running.is_empty() {
+        true => line(format!("{node}: drained, and nothing is running there")),
+        false => line(format!("{node}: drained, but it still runs {}", list(running))),
+    })
+}
+
+fn undrain(matches: &ArgMatches) -> Result<Status> {
+    let UndrainArgs { host, form, .. } = parse(matches)?;
+    let (was_drained, status) = ask(matches, None, async |link, backend| {
+        let node = host.unwrap_or_else(|| backend.node.clone());
+        let was_drained = link.undrain(&node).await?;
+        let running = keys_running_on(link, &node).await?;
+        Ok((was_drained, DrainStatus { node, drained: false, running }))
+    })?;
+    let news = if was_drained { "takes work again" } else { "it was not drained" };
+    form.show(&[&status], || line(format!("{}: {news}", status.node)))
+}
+
+async fn keys_running_on(link: &mut Link, node: &str) -> store::Result<Vec<Key>> {
+    let mut keys: Vec<_> = link.runs_on(node).await?.into_iter().map(|(key, _)| key).collect();
+    keys.dedup();
+    Ok(keys)
+}
+
+fn list(keys: &[Key]) -> String {
+    keys.iter().map(Key::as_str).collect::<Vec<_>>().join(", ")
+}
