@@ -93,7 +93,7 @@ fn by_option(
     Ok(Choice { claim: Some(claim), because })
 }
 
-fn by_cron(launch: &CronLaunch, now: Timestamp) -> Choice {
+pub fn by_cron(launch: &CronLaunch, now: Timestamp) -> Choice {
     let Some(minute) = launch.minute(now) else {
         return Choice { claim: None, because: "cron launched this line at boot, or over a day ago".into() };
     };

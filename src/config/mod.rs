@@ -1,7 +1,7 @@
 //! Flags, variables and files, resolved once into typed values.
 
 pub mod backend;
-mod claim;
+pub mod claim;
 pub mod file;
 pub mod layer;
 pub mod options;

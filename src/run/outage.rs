@@ -30,7 +30,7 @@ pub fn is_news(job: &str, claim: &ClaimRequest) -> bool {
     let path = folder.join(format!("outage-{}", digest(job.as_bytes())));
     let last = fs::read(&path).ok().and_then(|text| serde_json::from_slice::<OutageNote>(&text).ok());
     let told = last
-        .filter(|last| last.next == firing && between(last.told, firing) < REMIND_AFTER)
+        .filter(|last| firing <= last.next && between(last.told, firing) < REMIND_AFTER)
         .map(|last| last.told);
     let next = later(firing, claim.period().unwrap_or(Duration::from_mins(1)));
     let note = serde_json::to_vec(&OutageNote { next, told: told.unwrap_or(firing) });

@@ -58,6 +58,9 @@ pub(super) async fn inspect(
 /// Adds what another store knows: a lease counts if any store has it, and the latest entry wins.
 pub(super) fn absorb(into: &mut Snapshot, other: Snapshot) {
     into.leases.extend(other.leases);
+    for (id, left) in other.time_left {
+        into.time_left.entry(id).and_modify(|ours| *ours = left.max(*ours)).or_insert(left);
+    }
     // Any store that has just restarted may have forgotten a holder.
     into.uptime = into.uptime.into_iter().chain(other.uptime).min();
     for (name, text) in other.entries {

@@ -20,6 +20,8 @@ pub struct Memory {
     keys: Rc<RefCell<BTreeMap<String, StoredKey>>>,
     notifiers: Rc<RefCell<BTreeMap<LeaseId, Notifier>>>,
     started: Instant,
+    /// When it last came back from a backup.
+    restarted: Rc<Cell<Option<Instant>>>,
     /// What the store's clock showed at `started`, as it would now have it.
     origin: Rc<Cell<Timestamp>>,
 }
@@ -42,6 +44,7 @@ impl Memory {
             keys: Rc::default(),
             notifiers: Rc::default(),
             started: Instant::now(),
+            restarted: Rc::default(),
             origin: Rc::new(Cell::new(time)),
         }
     }
@@ -53,7 +56,7 @@ impl Memory {
 
     /// Loses all data, as a restart without persistence does.
     pub fn wipe(&self) {
-        self.restore(Backup(BTreeMap::new()));
+        self.replace(BTreeMap::new());
     }
 
     pub fn backup(&self) -> Backup {
@@ -62,7 +65,12 @@ impl Memory {
 
     /// Goes back to older data, as a restart from a snapshot does. Its leases keep their old expiries.
     pub fn restore(&self, backup: Backup) {
-        *self.keys.borrow_mut() = backup.0;
+        self.restarted.set(Some(Instant::now()));
+        self.replace(backup.0);
+    }
+
+    fn replace(&self, keys: BTreeMap<String, StoredKey>) {
+        *self.keys.borrow_mut() = keys;
         self.notifiers.borrow().values().for_each(|notifier| notifier.notify_one());
     }
 
@@ -85,6 +93,7 @@ impl Memory {
             state: key.state.clone(),
             entries: names.iter().filter_map(entry).collect(),
             leases: live.clone().map(|(id, _)| *id).collect(),
+            uptime: self.restarted.get().map(|since| since.elapsed()),
             time_left: live.map(|(id, expiry)| (*id, expiry.duration_since(now).unsigned_abs())).collect(),
             ..Snapshot::default()
         }

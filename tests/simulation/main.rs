@@ -4,6 +4,8 @@
 //! `SHAPE=InTurn` keeps to one arrangement of stores: see `network.rs`.
 
 mod checker;
+mod failovers;
+mod firings;
 mod guard;
 mod host;
 mod network;

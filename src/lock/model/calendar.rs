@@ -53,6 +53,8 @@ impl Calendar {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ZoneMark {
     pub firing: Timestamp,
+    /// The one before it, to go back to if its job never starts.
+    pub previous: Option<Timestamp>,
     pub utc_offset: i32,
     pub node: String,
     /// A digest of that host's schedules, if they are known.

@@ -61,11 +61,18 @@ impl Tally {
         let end = number.saturating_add(1);
         let oldest_wanted = end.saturating_sub(self.keep.unwrap_or(DEFAULT_KEEP).into());
         self.numbers = oldest_wanted.clamp(start, start.saturating_add(MAX_DROPPED_AT_ONCE))..end;
-        self.open_miss = None;
         (number, start..self.numbers.start)
     }
 
+    /// Takes back the number of a run that never started, if no later one has been given out.
+    pub fn return_number(&mut self, number: u64) {
+        if self.numbers.end.checked_sub(1) == Some(number) && self.numbers.contains(&number) {
+            self.numbers.end = number;
+        }
+    }
+
     pub fn count(&mut self, run: &Run) {
+        self.open_miss.take_if(|_| !run.outcome.is_miss());
         let add = |total: &mut u64| *total = total.saturating_add(run.count());
         add(self.totals.entry(run.outcome.stored()).or_default());
         if run.outcome != run.outcome.stored() {

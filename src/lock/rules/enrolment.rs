@@ -105,9 +105,10 @@ impl Candidate<'_> {
         txn.state.queue.retain(|waiter| waiter.run_id != self.run_id);
         // If it is lost, the key is only busy for longer. So it need not wait for a replica.
         (txn.lease, txn.transient) = (Some(LeaseChange::End(self.run_id)), true);
-        let was_admitted = txn.state.running_as(self.run_id).is_some();
+        let number = txn.state.running_as(self.run_id).map(|holder| holder.run.number);
         self.undo_admission(txn)?;
-        if was_admitted {
+        if let Some(number) = number {
+            txn.state.tally.return_number(number);
             self.record_unstarted(txn, miss)?;
         }
         Ok(())

@@ -96,15 +96,23 @@ pub(super) fn mark_zone(state: &mut State, request: &Request) {
     let is_outdated = |mark: &ZoneMark| {
         mark.utc_offset == utc_offset || firing.duration_since(mark.firing).abs() > WIDEST_ZONE_GAP * 2
     };
+    let old = state.zones.iter().find(|mark| mark.utc_offset == utc_offset);
+    // A repeat of the firing, or one that comes late, changes nothing.
+    if old.is_some_and(|old| firing <= old.firing && old.firing.duration_since(firing) <= WIDEST_ZONE_GAP) {
+        return;
+    }
+    let previous = old.map(|old| old.firing);
     state.zones.retain(|mark| !is_outdated(mark));
     let schedules = Some(schedules_digest(timetable));
-    state.zones.push(ZoneMark { firing, utc_offset, node: request.who.node.clone(), schedules });
+    state.zones.push(ZoneMark { firing, previous, utc_offset, node: request.who.node.clone(), schedules });
 }
 
 /// Takes back that mark, for a job that never started.
 pub(super) fn unmark_zone(state: &mut State, request: &Request) {
-    if let Some((firing, _)) = by_wall_clock(request) {
-        state.zones.retain(|mark| mark.firing != firing);
+    let Some((firing, _)) = by_wall_clock(request) else { return };
+    state.zones.retain(|mark| mark.firing != firing || mark.previous.is_some());
+    for mark in state.zones.iter_mut().filter(|mark| mark.firing == firing) {
+        mark.firing = mark.previous.take().unwrap_or(firing);
     }
 }
 
@@ -116,7 +124,13 @@ fn by_wall_clock(request: &Request) -> Option<(Timestamp, &Timetable)> {
 
 fn mark_of(run: &Run) -> Option<ZoneMark> {
     let firing = run.firing().filter(|_| !run.outcome.is_miss())?;
-    Some(ZoneMark { firing, utc_offset: run.utc_offset?, node: run.node.clone(), schedules: None })
+    Some(ZoneMark {
+        firing,
+        previous: None,
+        utc_offset: run.utc_offset?,
+        node: run.node.clone(),
+        schedules: None,
+    })
 }
 
 fn schedules_digest(timetable: &Timetable) -> String {

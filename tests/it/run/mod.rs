@@ -4,6 +4,7 @@ mod alerts;
 mod claims;
 mod cron;
 mod descendants;
+mod failovers;
 mod firings;
 mod hostile;
 mod lease;
@@ -48,12 +49,14 @@ mod everywhere {
 }
 
 mod over_a_link {
+    use super::failovers::*;
     use super::outages::*;
 
     crate::on_backends!(remote:
         a_silent_link_ends_the_job_before_another_starts,
         outages_under_half_the_ttl_do_not_disturb_the_job,
         a_backend_that_is_down_or_hung_gives_69,
+        a_firing_and_a_waiter_sit_out_an_outage_that_fails_a_call_by_hand,
         an_acquire_whose_reply_is_lost_still_runs_once,
     );
 }
