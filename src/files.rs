@@ -44,14 +44,22 @@ pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
 
 /// This user's folder for what cronlock keeps on this host. Its place depends on the user's id
 /// alone, so that a shell, cron and a service all find it, whether or not there is a home.
+pub fn private_folder_path() -> PathBuf {
+    PathBuf::from(format!("/var/tmp/cronlock-{}", geteuid()))
+}
+
+/// The same, made if it is missing.
 pub fn private_folder() -> io::Result<PathBuf> {
-    let folder = PathBuf::from(format!("/var/tmp/cronlock-{}", geteuid()));
+    let folder = private_folder_path();
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     // It stands where anyone could have made it first.
     let found = fs::symlink_metadata(&folder)?;
     if found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0 {
         Ok(folder)
     } else {
-        Err(io::Error::other(format!("others can write to {}; remove it", folder.display())))
+        Err(io::Error::other(format!(
+            "others can write to its folder; remove {}, or name another backend",
+            folder.display()
+        )))
     }
 }

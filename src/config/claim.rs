@@ -52,8 +52,8 @@ pub fn choose(options: &Options, origin: &Origin, now: Timestamp) -> Result<Choi
             nothing("with --lock-only, --shared or --slots, runs only take turns")
         }
         Origin::Cron(launch) => Ok(by_cron(launch, now)),
-        Origin::Scheduler(Ok(trigger)) => Ok(by_trigger(trigger)),
-        Origin::Scheduler(Err(why)) => Err(Exit::Config.because(format!(
+        Origin::Scheduler(Ok(trigger), crons_minute) => Ok(by_trigger(trigger, *crons_minute)),
+        Origin::Scheduler(Err(why), _) => Err(Exit::Config.because(format!(
             "{why}; name the firing with --schedule EXPR, or give --lock-only if hosts need only take turns"
         ))),
         Origin::Runner | Origin::Unscheduled(_) => nothing("no scheduler started this call"),
@@ -120,12 +120,13 @@ pub fn by_cron(launch: &CronLaunch, now: Timestamp) -> Choice {
 }
 
 /// One unit or pod may call cronlock several times, as one crontab line may.
-fn by_trigger(trigger: &Trigger) -> Choice {
+fn by_trigger(trigger: &Trigger, crons_minute: Option<Timestamp>) -> Choice {
     let mut claim = ClaimRequest::of_firing(
         trigger.firing,
         trigger.timetable.clone(),
         Evidence::Scheduler(trigger.scheduler),
     );
     (claim.repeatable, claim.leeway) = (true, trigger.leeway);
+    claim.alias = crons_minute.filter(|minute| *minute != trigger.firing);
     Choice { claim: Some(claim), because: trigger.evidence.clone() }
 }

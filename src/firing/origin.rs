@@ -53,7 +53,8 @@ pub enum Caller {
 pub enum Origin {
     Cron(Box<CronLaunch>),
     /// Another scheduler, with its firing or with the reason why it has none that we can name.
-    Scheduler(Result<Box<Trigger>, String>),
+    /// If cron started that scheduler, also the minute in which it did.
+    Scheduler(Result<Box<Trigger>, String>, Option<Timestamp>),
     /// A CI runner that we know by its variables.
     Runner,
     Unscheduled(Caller),
@@ -87,12 +88,19 @@ impl Caller {
 }
 
 impl Origin {
-    /// Below cron, the line is looked for only if it `wants_firing`.
+    /// Another scheduler, and the line below cron, are looked for only if it `wants_firing`.
     pub fn detect(key: &Key, wants_firing: bool) -> Self {
         with_facts(|facts| {
             // It comes first, as cron is often the one that starts anacron.
-            if let Some(trigger) = scheduler::detect(facts.now) {
-                return Self::Scheduler(trigger.map(Box::new));
+            if wants_firing && let Some(trigger) = scheduler::detect(facts.now) {
+                let top = match facts.ancestry() {
+                    Ancestry::Cron { top, .. } | Ancestry::CutOff { top, signs: Signs::Strong } => Some(top),
+                    _ => None,
+                };
+                return Self::Scheduler(
+                    trigger.map(Box::new),
+                    top.map(|top| minute_of((facts.start_of)(top))),
+                );
             }
             let launch = match facts.ancestry() {
                 Ancestry::Cron { top, daemon } => {
@@ -138,8 +146,8 @@ impl Origin {
     pub fn caller(&self) -> Caller {
         match self {
             Self::Cron(_) => Caller::Cron,
-            Self::Scheduler(Ok(trigger)) if trigger.is_mailed => Caller::Cron,
-            Self::Scheduler(_) => Caller::Other,
+            Self::Scheduler(Ok(trigger), _) if trigger.is_mailed => Caller::Cron,
+            Self::Scheduler(..) => Caller::Other,
             Self::Runner => Caller::Ci,
             Self::Unscheduled(caller) => *caller,
         }
@@ -149,7 +157,7 @@ impl Origin {
     pub fn fleet_caller(&self) -> Option<&'static str> {
         match self {
             Self::Cron(launch) if !launch.is_presumed => Some("cron"),
-            Self::Scheduler(Ok(trigger)) => Some(trigger.scheduler),
+            Self::Scheduler(Ok(trigger), _) => Some(trigger.scheduler),
             Self::Runner => Some("CI"),
             _ => None,
         }
@@ -221,7 +229,7 @@ impl CronLaunch {
         let Ok(zone) = &self.zone else { return (None, true) };
         let wanted = Wanted {
             key,
-            minute: self.launch_minute(),
+            minute: minute_of(self.time),
             zone,
             may_guess,
             top_arguments: top.arguments(),
@@ -240,13 +248,13 @@ impl CronLaunch {
     /// The minute of the launch. `None` if the launch has no firing: it was at boot, or is over a day old.
     pub fn minute(&self, now: Timestamp) -> Option<Timestamp> {
         let is_at_boot = matches!(self.line, Some(FoundLine { firing: LineFiring::Boot, .. }));
-        (!is_at_boot && between(self.time, now) < OLDEST_LAUNCH).then(|| self.launch_minute())
+        (!is_at_boot && between(self.time, now) < OLDEST_LAUNCH).then(|| minute_of(self.time))
     }
+}
 
-    fn launch_minute(&self) -> Timestamp {
-        let second = later(self.time, EARLY_BY_AT_MOST).as_second();
-        Timestamp::from_second(second - second.rem_euclid(60)).unwrap_or(self.time)
-    }
+fn minute_of(launch: Timestamp) -> Timestamp {
+    let second = later(launch, EARLY_BY_AT_MOST).as_second();
+    Timestamp::from_second(second - second.rem_euclid(60)).unwrap_or(launch)
 }
 
 fn is_set(name: &str) -> bool {

@@ -66,7 +66,7 @@ enum Scheduler<'a> {
     CronJob(Pod),
 }
 
-/// Reads no file unless it sees a scheduler.
+/// Reads no file unless it sees a scheduler, or systemd.
 fn nearest<'a>(launch: &Launch<'a>) -> Option<Scheduler<'a>> {
     let lineage = launch.lineage;
     // A scheduler in the lineage is nearer than one that left its mark in the environment, which
@@ -99,6 +99,14 @@ fn of_environment<'a>(launch: &Launch<'a>) -> Option<Scheduler<'a>> {
             && parent.name == "systemd"
         {
             return Some(Scheduler::RunParts(process));
+        }
+    }
+    let is_below = |test: fn(&Stat) -> bool| launch.lineage.iter().any(test);
+    if is_below(|process| process.name == "systemd") && !is_below(daemon::is_cron) {
+        let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        if let Some(unit) = systemd::timer_named_like_service(&cgroups, &env::home_dir().unwrap_or_default())
+        {
+            return Some(Scheduler::Timer(unit));
         }
     }
     Pod::of(launch).map(Scheduler::CronJob)

@@ -25,6 +25,29 @@ use crate::schedule::{Timetable, Zone};
 
 const SYSTEMD_CRON: &str = "systemd-cron";
 
+/// Where the files of units are. The last is below a user's home.
+const UNIT_FOLDERS: [&str; 7] = [
+    "/etc/systemd/system",
+    "/run/systemd/transient",
+    "/run/systemd/generator",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+    "/usr/local/lib/systemd/system",
+    ".config/systemd/user",
+];
+
+/// The timer that has the name of our own service, for where `TRIGGER_UNIT` is missing: systemd
+/// before 252 does not set it, and sudo removes it. `cgroups` is the text of /proc/self/cgroup.
+pub fn timer_named_like_service(cgroups: &str, home: &Path) -> Option<String> {
+    let service = cgroups.lines().find_map(|line| line.rsplit('/').next()?.strip_suffix(".service"))?;
+    // `backup@db.timer` comes from the file `backup@.timer`.
+    let template = service.split_inclusive('@').next()?;
+    let exists = |name: &str| {
+        UNIT_FOLDERS.iter().any(|folder| home.join(folder).join(format!("{name}.timer")).exists())
+    };
+    (exists(service) || (template != service && exists(template))).then(|| format!("{service}.timer"))
+}
+
 /// `None` if this start has no firing: it was by hand, or the timer only follows the boot.
 pub fn of_timer(launch: &Launch, unit: &str) -> Result<Option<Trigger>> {
     // Its times are those at which anacron looks for work, not those of any job.
@@ -33,6 +56,10 @@ pub fn of_timer(launch: &Launch, unit: &str) -> Result<Option<Trigger>> {
     let Some(timer) = Timer::that_elapsed(unit, &invocation, &|unit| Properties::of(unit, launch))? else {
         return Ok(None);
     };
+    // A timer that we found by its name alone may never have been started.
+    if (launch.variable)("TRIGGER_UNIT").is_none() && timer.0.get("SubState") == "dead" {
+        return Ok(None);
+    }
     // A timer that was restarted has forgotten its elapse.
     let elapsed = timer.last_elapse().unwrap_or(launch.now);
     // What has run for longer is a service that a timer happened to start.
@@ -168,6 +195,24 @@ mod tests {
 
     const NIGHTLY: &str = "TimersCalendar={ OnCalendar=*-*-* 02:00:00 ; next_elapse=(null) }\n";
     const AT_BOOT: &str = "TimersMonotonic={ OnBootUSec=5min ; next_elapse=5min }\n";
+
+    #[test]
+    fn a_timer_is_found_by_the_name_of_our_service() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = home.path().join(".config/systemd/user");
+        std::fs::create_dir_all(&folder).unwrap();
+        for name in ["report.timer", "backup@.timer"] {
+            std::fs::write(folder.join(name), "").unwrap();
+        }
+        let timer = |cgroups| timer_named_like_service(cgroups, home.path());
+        assert_eq!(timer("0::/system.slice/report.service\n").unwrap(), "report.timer");
+        assert_eq!(
+            timer("2:cpu:/\n1:name=systemd:/system.slice/system-backup.slice/backup@db.service\n").unwrap(),
+            "backup@db.timer"
+        );
+        assert_eq!(timer("0::/system.slice/web.service\n"), None);
+        assert_eq!(timer("0::/user.slice/session-3.scope\n"), None);
+    }
 
     fn trigger(properties: &str, elapsed: &str) -> Result<Option<Trigger>> {
         Timer(Properties(properties.into())).trigger(elapsed.parse().unwrap(), &Zone::named("CET-1").unwrap())

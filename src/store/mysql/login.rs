@@ -7,6 +7,7 @@ use std::time::Duration;
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
 use super::settings::{MysqlAddress, MysqlSettings};
+use super::tls_note::TlsNote;
 use super::{fault, tunnel};
 use crate::store::tls::{SslMode, TlsFiles};
 use crate::store::url::Secret;
@@ -54,6 +55,9 @@ impl MysqlLogin {
                 .encrypted(&options)
                 .or_else(|error| if lacks_tls(&error) { plain() } else { Err(error) });
         }
+        if let Some(result) = self.try_tls_first(&options) {
+            return result;
+        }
         match plain() {
             Err(first) if fault::may_want_tls(&first) => {
                 let second = self.encrypted(&options);
@@ -61,10 +65,32 @@ impl MysqlLogin {
                     return Err(first);
                 }
                 self.plaintext_failed.store(true, Ordering::Relaxed);
+                if let MysqlAddress::Tcp(host, port) = &self.settings.address {
+                    TlsNote::forget(host, *port);
+                }
                 second
             }
             result => result,
         }
+    }
+
+    /// An account that needs TLS is refused in plaintext just as a wrong password is. To begin with
+    /// plaintext is so to try a wrong password twice, which can lock the account. `None` if the
+    /// server has no TLS that we can use.
+    fn try_tls_first(&self, options: &OptsBuilder) -> Option<mysql::Result<Conn>> {
+        let MysqlAddress::Tcp(host, port) = &self.settings.address else { return None };
+        let note = TlsNote::of(host, *port).filter(|note| !note.says_plain())?;
+        let result = self.encrypted(options);
+        match &result {
+            Ok(_) | Err(mysql::Error::MySqlError(_)) => note.write(true),
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) => {
+                note.write(false);
+                return None;
+            }
+            // Its TLS may be too old for us. No password has been sent.
+            Err(_) => return None,
+        }
+        Some(result)
     }
 
     fn options(&self, timeout: Option<Duration>) -> OptsBuilder {

@@ -9,6 +9,7 @@ mod pin;
 mod server;
 mod session;
 mod settings;
+mod tls_note;
 mod tunnel;
 
 pub use self::server::opener;

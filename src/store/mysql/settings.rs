@@ -20,6 +20,7 @@ pub struct MysqlSettings {
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub database: String,
+    /// `Allow` also stands for a URL that names no mode.
     pub mode: SslMode,
     pub files: TlsFiles,
     pub single_writer: bool,
@@ -88,8 +89,6 @@ fn take_tls(url: &mut Url) -> Result<(SslMode, TlsFiles)> {
     let default = match (&roots, &identity) {
         (Some(_), _) => SslMode::VerifyFull,
         (None, Some(_)) => SslMode::Require,
-        // Under `prefer` the driver hangs up on a server that lacks TLS, which logs each such
-        // connection and counts it towards blocking the host.
         (None, None) => SslMode::Allow,
     };
     let mode = match (named, requested) {

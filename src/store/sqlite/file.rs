@@ -7,17 +7,17 @@
 //! once it has that lock, so none is left behind in the old file.
 
 use std::fs::{self, Metadata};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::ensure;
 use nix::sys::statfs::{FsType, NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, statfs};
-use nix::unistd::geteuid;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
 use super::schema;
+use crate::files::private_folder;
 use crate::store::{Fault, Result};
 
 /// File systems whose locks and shared memory do not reach other hosts: NFS, SMB 1 to 3, Ceph.
@@ -35,7 +35,7 @@ const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
 #[derive(Clone)]
 pub struct SqlitePath {
     pub path: PathBuf,
-    /// Its folder stands where anyone could have made it first.
+    /// It is in this user's private folder.
     pub private: bool,
 }
 
@@ -57,14 +57,10 @@ impl SqlitePath {
     /// Makes and checks the folder. Gives the path without links, as SQLite and the kernel name it.
     fn prepare(&self) -> anyhow::Result<PathBuf> {
         let folder = self.path.parent().unwrap_or(Path::new("/"));
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(if self.private { 0o700 } else { 0o777 })
-            .create(folder)?;
         if self.private {
-            let found = fs::symlink_metadata(folder)?;
-            let is_ours = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
-            ensure!(is_ours, "others can write to its folder; remove the folder, or name another backend");
+            private_folder()?;
+        } else {
+            fs::create_dir_all(folder)?;
         }
         ensure!(
             !NETWORKED.contains(&statfs(folder)?.filesystem_type()),

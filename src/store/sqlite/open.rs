@@ -1,20 +1,18 @@
 //! From a path to a store.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use nix::unistd::geteuid;
 
 use super::driver::Sqlite;
 use super::file::SqlitePath;
+use crate::files::private_folder_path;
 use crate::store::blocking::{self, Server};
 use crate::store::{Access, Opener, Result, url};
 
-/// The embedded default. Its place depends on the user's id alone, so that a shell, cron and a
-/// service all find the same file, whatever their environment and whether or not there is a home.
+/// The embedded default.
 pub fn local(access: &Access) -> Opener {
-    let path = PathBuf::from(format!("/var/tmp/cronlock-{}/local.db", geteuid()));
+    let path = private_folder_path().join("local.db");
     opener(SqlitePath { path, private: true }, access)
 }
 

@@ -99,7 +99,7 @@ fn a_job_outlives_a_restart_from_a_snapshot_that_is_older_than_its_ttl() {
     redis.restart();
     site.call("run --key k --node b -- true").says(75, "held by a");
     site.end_worker("a");
-    holder.wait().says(0, "took the lock back");
+    assert!(holder.wait().exits(0).stderr.contains("took the lock back"));
 }
 
 #[test]

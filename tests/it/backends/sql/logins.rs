@@ -112,11 +112,13 @@ fn a_wrong_password_is_tried_once_and_ed25519_works() {
     };
     assert_eq!(tries(&server, ""), 1);
     serve_tls(&mut server);
-    for mode in ["disable", "prefer", "require"] {
+    // This host had noted that the server lacks TLS, and learns otherwise.
+    tries(&server, "");
+    assert_eq!(tries(&server, ""), 1);
+    for mode in ["disable", "allow", "prefer", "require"] {
         assert_eq!(tries(&server, &format!("?sslmode={mode}")), 1);
     }
 
-    // Without a second try, an account that requires TLS could not log in by default.
     server.sql("ALTER USER app REQUIRE SSL");
     try_url(&server.url()).unwrap();
 
