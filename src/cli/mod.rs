@@ -11,6 +11,7 @@ mod init;
 mod logs;
 mod output;
 mod pause;
+mod rerun;
 mod resume;
 mod run;
 mod serve;
@@ -32,6 +33,7 @@ use crate::store::url::may_hold_password;
 
 const SUBCOMMANDS: &[Subcommand] = &[
     run::SUBCOMMAND,
+    rerun::SUBCOMMAND,
     status::SUBCOMMAND,
     history::SUBCOMMAND,
     logs::SUBCOMMAND,

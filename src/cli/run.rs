@@ -4,13 +4,15 @@ use std::io::Write;
 
 use clap::{ArgMatches, Args};
 
-use super::command::{Subcommand, block_on, parse};
+use super::command::{Subcommand, ask, block_on, parse};
+use crate::config::by_hand::Ask;
 use crate::config::options::{LogFormat, Options, RunArgs};
 use crate::config::settings::Settings;
 use crate::exit::{Exit, Result, Status};
 use crate::firing::{Caller, Origin};
 use crate::lock::{Key, Lock, Preview};
 use crate::log::{Level, Log};
+use crate::run::errand::Rerun;
 use crate::run::{Plan, explain, run_here};
 use crate::text::printable;
 
@@ -25,12 +27,39 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let args = parse::<RunArgs>(matches)?;
     let (task, key) = args.task_and_key()?;
     let settings = Settings::<Options>::resolve(matches, Some(&key))?;
-    let origin = Origin::detect(&key, settings.options.wants_callers_firing());
+    let rerun = Rerun::above(&key)?;
+    let origin = match rerun {
+        // No call in the line is for a firing of cron's, whatever its key.
+        Some(_) => Origin::Unscheduled(Caller::Other),
+        None => Origin::detect(&key, settings.options.wants_callers_firing()),
+    };
     let log = log_for(&settings.options, &key, origin.caller());
-    let result = Plan::new(key, task, &settings, &origin).and_then(|plan| {
+    let plan = asked_for(matches, &key, &settings.options, rerun.as_ref())
+        .and_then(|ask| Plan::new(key, task, &settings, &origin, ask.as_ref()));
+    let result = plan.and_then(|plan| {
         block_on(async { if args.dry_run { dry_run(&plan).await } else { run_here(&plan, &log).await } })
     });
-    Ok(result.unwrap_or_else(|error| log.fail(error)))
+    let status = result.unwrap_or_else(|error| log.fail(error));
+    rerun.inspect(|rerun| rerun.tell(status));
+    Ok(status)
+}
+
+/// What an operator has asked for, if this is a run by hand.
+fn asked_for(
+    matches: &ArgMatches,
+    key: &Key,
+    options: &Options,
+    rerun: Option<&Rerun>,
+) -> Result<Option<Ask>> {
+    if let Some(errand) = rerun.and_then(|rerun| rerun.errand.as_ref()) {
+        return Ok(Some(Ask::of_errand(errand)));
+    }
+    let Some(mut asked) = Ask::of_options(options) else { return Ok(None) };
+    if options.wants_callers_firing() {
+        let state = ask(matches, Some(key), async |link, _| link.look(&[]).await)?.state;
+        asked.timetable = state.calendar.map(|calendar| calendar.timetable());
+    }
+    Ok(Some(asked))
 }
 
 fn log_for(options: &Options, key: &Key, caller: Caller) -> Log {

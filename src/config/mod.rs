@@ -1,6 +1,7 @@
 //! Flags, variables and files, resolved once into typed values.
 
 pub mod backend;
+pub mod by_hand;
 pub mod claim;
 pub mod file;
 pub mod layer;

@@ -8,7 +8,7 @@ use clap::{Args, Command, ValueEnum, value_parser};
 
 use super::values::{parse_name, parse_namespace, parse_positive_span, parse_ttl, parse_wait};
 use crate::lock::{Key, MAX_KEPT_RUNS, Wait};
-use crate::schedule::{Schedule, Zone};
+use crate::schedule::{Schedule, Tick, Zone};
 use crate::text::parse_span;
 
 pub const MAX_SHARDS: u32 = 100_000;
@@ -108,6 +108,19 @@ pub struct ClaimOptions {
     /// Claim no firing, even under cron: only take turns
     #[arg(long, hide_short_help = true)]
     pub lock_only: bool,
+
+    /// Run for this past firing, unless it has been run
+    ///
+    /// A date such as 2027-01-31 if the job fires once that day, or a time such as 2027-01-31T02:00.
+    /// Without Z or an offset it is in the zone that the job fires by. The job gets it in CRONLOCK_TICK.
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "lock_only", "shared"], hide_short_help = true)]
+    pub tick: Option<Tick>,
+
+    /// Run although the firing or id is used up, or the key is paused
+    ///
+    /// It is for the job's latest firing, unless --tick names another. It never runs beside a live holder.
+    #[arg(long, hide_short_help = true)]
+    pub force: bool,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -252,6 +265,10 @@ pub struct ReportingOptions {
     /// The exit code of a skip
     #[arg(long, value_name = "N", default_value = "75", hide_short_help = true)]
     pub skip_code: u8,
+
+    /// The exit code of a skip whose firing or id has already succeeded [default: --skip-code]
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    pub done_code: Option<u8>,
 
     /// Print errors only
     #[arg(short, long, conflicts_with = "verbose", hide_short_help = true)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::by_hand::Ask;
 use super::claim::{self, Choice};
 use super::layer::Source;
 use super::options::{MAX_SHARDS, OnLost, OnUnavailable, Options, RunArgs};
@@ -15,7 +16,7 @@ use crate::backend::Backend;
 use crate::clock::{Moment, between, later};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
-use crate::lock::{Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait};
+use crate::lock::{Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
 use crate::timing::{OutageLimits, ttl_for_period};
@@ -34,15 +35,28 @@ impl RunArgs {
 
 impl Plan {
     /// It reads files that the settings name, but connects to nothing.
-    pub fn new(key: Key, task: Task, settings: &Settings<Options>, origin: &Origin) -> Result<Self> {
+    pub fn new(
+        key: Key,
+        task: Task,
+        settings: &Settings<Options>,
+        origin: &Origin,
+        ask: Option<&Ask>,
+    ) -> Result<Self> {
         let Options { backend, claim, lease, sharing, recovery, routing, reporting } = &settings.options;
         let is_set = |flag: &str| settings.sources.contains_key(flag);
         let ping = reporting.ping.as_deref().map(PingUrl::parse).transpose();
         let ping = ping.or_exit(settings.sources.get("ping").map_or(Exit::Usage, Source::blame))?;
         let (mode, shard_names) = mode(settings)?;
         let now = Timestamp::now();
-        let Choice { claim: mut claiming, because } = claim::choose(&settings.options, origin, now)?;
-        check_dependencies(settings, claiming.as_ref())?;
+        let Choice { claim: mut claiming, because } = match ask {
+            Some(ask) => {
+                refuse_scheduled_force(settings, origin, now)?;
+                let unscheduled = Origin::Unscheduled(origin.caller());
+                ask.choose(&settings.options, claim::choose(&settings.options, &unscheduled, now)?)?
+            }
+            None => claim::choose(&settings.options, origin, now)?,
+        };
+        check_dependencies(settings, claiming.is_some() || ask.is_some())?;
         claiming.iter_mut().for_each(|claiming| claiming.grace = reporting.grace);
 
         let firing = claiming.as_ref().and_then(|claiming| claiming.id.firing());
@@ -52,12 +66,12 @@ impl Plan {
         let ttl_follows_period = !is_set("ttl") && !recovery.failover;
         let ttl = period.filter(|_| ttl_follows_period).map_or(lease.ttl, ttl_for_period);
         let backend = Backend::new(backend, &settings.sources, ttl)?;
-        refuse_unchosen_local(&backend, &settings.options, origin)?;
+        refuse_unchosen_local(&backend, &settings.options, origin, ask)?;
 
         let zone = claiming.as_ref().filter(|_| claim.tz.is_none()).and_then(ClaimRequest::zone);
         let utc_offset = zone.map(|zone| zone.rules.to_offset(firing.unwrap_or(now)).seconds());
         let has_derived_key = task.key().is_ok_and(|derived| derived == key);
-        let request = Request {
+        let mut request = Request {
             who: who::this_call(&backend.node, &task, utc_offset),
             mode,
             claim: claiming,
@@ -89,7 +103,13 @@ impl Plan {
                 step: routing.head_start,
             },
             keep_runs: reporting.keep_runs,
+            by_hand: None,
         };
+        if let Some(ask) = ask {
+            request = for_one_host(request, ask, sharing.wait);
+        }
+        // The line's own code for a skip may be 0, which would pass for the job's success.
+        let is_rerun = ask.is_some_and(|ask| ask.is_rerun);
         let policy = Policy {
             early_by: firing
                 .filter(|_| claim.schedule.is_some())
@@ -103,17 +123,52 @@ impl Plan {
             capture: reporting.capture,
             outlives_lease: lease.on_lost == OnLost::Continue,
             runs_without_store: lease.on_unavailable == OnUnavailable::Run,
-            skip_code: reporting.skip_code,
+            skip_code: if is_rerun { Exit::Skipped as u8 } else { reporting.skip_code },
+            done_code: reporting.done_code,
         };
         let alerts = AlertPlan { ping, on_failure: reporting.on_failure.clone() };
         Ok(Self { key, task, caller: origin.caller(), backend, request, because, policy, alerts })
     }
 }
 
+/// A run by hand has no rivals for its firing, and is neither early nor late.
+fn for_one_host(request: Request, ask: &Ask, wait: Option<Wait>) -> Request {
+    let replace = request.replace && !ask.is_rerun;
+    Request {
+        who: Who { utc_offset: None, ..request.who },
+        outage: OutageLimits { to_start: Duration::ZERO, ..request.outage },
+        wait: if replace { request.wait } else { wait.unwrap_or(Wait::No) },
+        takes_turns: None,
+        start_by: None,
+        replace,
+        failover: false,
+        routing: Routing::default(),
+        by_hand: Some(ask.by_hand.clone()),
+        ..request
+    }
+}
+
+fn refuse_scheduled_force(settings: &Settings<Options>, origin: &Origin, now: Timestamp) -> Result<()> {
+    let is_fired =
+        matches!(origin, Origin::Cron(launch) if !launch.is_presumed && launch.minute(now).is_some());
+    match settings.sources.get("force") {
+        Some(source) if is_fired && settings.options.claim.force => Err(source.blame().because(format!(
+            "under cron --force would run this job on every host; take it out of {source}, and use `cronlock rerun`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// On `local` every host runs the job. So where other hosts are likely, it must have been chosen.
-fn refuse_unchosen_local(backend: &Backend, options: &Options, origin: &Origin) -> Result<()> {
+fn refuse_unchosen_local(
+    backend: &Backend,
+    options: &Options,
+    origin: &Origin,
+    ask: Option<&Ask>,
+) -> Result<()> {
     let setting = match (origin.fleet_caller(), &options.claim) {
         _ if !backend.is_unchosen => return Ok(()),
+        _ if ask.is_some_and(|ask| ask.is_rerun) => "under cron".into(),
         (Some(caller), _) => format!("under {caller}"),
         (None, claim) if claim.schedule.is_some() => "with --schedule".into(),
         (None, claim) if claim.id.is_some() => "with --id".into(),
@@ -155,12 +210,13 @@ fn mode(settings: &Settings<Options>) -> Result<(Mode, Vec<String>)> {
 }
 
 /// Refuses a flag that would do nothing. In a config file it may be a default for other jobs.
-fn check_dependencies(settings: &Settings<Options>, claiming: Option<&ClaimRequest>) -> Result<()> {
+fn check_dependencies(settings: &Settings<Options>, has_claim: bool) -> Result<()> {
     let Options { claim, sharing, recovery, routing, .. } = &settings.options;
     let needs = [
         ("tz", claim.schedule.is_some(), "--schedule"),
-        ("max-late", claiming.is_some(), "--schedule, or cron as the caller"),
-        ("failover", claiming.is_some(), "--schedule, --id, or cron as the caller"),
+        ("max-late", has_claim, "--schedule, or cron as the caller"),
+        ("failover", has_claim, "--schedule, --id, or cron as the caller"),
+        ("done-code", has_claim, "--schedule, --id, or cron as the caller"),
         ("parallel", !sharing.shards.is_empty(), "--shards"),
         ("retry-delay", settings.sources.contains_key("retries"), "--retries"),
         ("breaker-cooldown", recovery.breaker.is_some(), "--breaker"),

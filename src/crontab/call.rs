@@ -59,6 +59,16 @@ impl<'a> Call<'a> {
         Some(call)
     }
 
+    /// What follows a flag, as the next word or after `=`.
+    pub fn value_of(&self, flag: &str) -> Option<&'a [u8]> {
+        self.flags.iter().enumerate().find_map(|(place, word)| {
+            match word.value.strip_prefix(flag.as_bytes())? {
+                [] => Some(&self.flags.get(place + 1)?.value[..]),
+                rest => rest.strip_prefix(b"="),
+            }
+        })
+    }
+
     /// Its job, if that is shell text.
     pub fn script(&self) -> Option<Script> {
         let text = match self.argv {

@@ -49,6 +49,30 @@ impl Handover {
         Ok(Self { script, unescaped, is_cut })
     }
 
+    /// The job's standard input: what follows the first `%`, with each further `%` as a newline.
+    pub fn input(command: &[u8], cron: Cron) -> Vec<u8> {
+        let (mut input, mut has_begun) = (Vec::new(), false);
+        let mut bytes = command.iter().copied().filter(|_| cron.is_vixie());
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'%' if !has_begun => {
+                    has_begun = true;
+                    input.clear();
+                }
+                b'%' => input.push(b'\n'),
+                b'\\' => match bytes.next() {
+                    Some(b'%') => input.push(b'%'),
+                    next => input.extend([byte].into_iter().chain(next)),
+                },
+                _ => input.push(byte),
+            }
+        }
+        if input.last().is_some_and(|last| *last != b'\n') {
+            input.push(b'\n');
+        }
+        if has_begun { input } else { Vec::new() }
+    }
+
     /// Where the script's last item ends in the command. A comment or the job's input may follow.
     pub fn end(&self) -> usize {
         self.script.items.last().map_or(0, |last| self.source(last.span()).end)

@@ -5,6 +5,7 @@ pub mod call;
 mod cautions;
 pub mod comments;
 pub mod diff;
+mod environment;
 mod format;
 mod handover;
 pub mod host;
@@ -24,6 +25,7 @@ mod variables;
 pub mod wrap;
 
 pub use self::bytes::{base_name, contains};
+pub use self::environment::environment;
 pub use self::format::{Cron, Format};
 pub use self::handover::Handover;
 pub use self::line::{Entry, Line, lines};

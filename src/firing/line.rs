@@ -62,11 +62,11 @@ pub struct Wanted<'a> {
     pub user: Option<String>,
 }
 
-struct ParsedLine<'a> {
-    file: &'a CrontabFile,
-    number: usize,
-    entry: Entry<'a>,
-    script: Script,
+pub(super) struct ParsedLine<'a> {
+    pub file: &'a CrontabFile,
+    pub number: usize,
+    pub entry: Entry<'a>,
+    pub script: Script,
 }
 
 impl Wanted<'_> {
@@ -184,7 +184,7 @@ impl Wanted<'_> {
 }
 
 impl<'a> ParsedLine<'a> {
-    fn all_in(file: &'a CrontabFile) -> impl Iterator<Item = Self> {
+    pub fn all_in(file: &'a CrontabFile) -> impl Iterator<Item = Self> {
         lines(&file.text, file.format).filter_map(move |line| {
             let entry = line.job?.ok()?;
             let script = Handover::new(entry.command, entry.cron).ok()?.script;
@@ -193,17 +193,17 @@ impl<'a> ParsedLine<'a> {
     }
 
     /// `None` for our own crontab, and for supercronic's.
-    fn user(&self) -> Option<&[u8]> {
+    pub fn user(&self) -> Option<&[u8]> {
         self.entry.user.or(self.file.user.as_deref().map(str::as_bytes))
     }
 
-    fn calls(&self) -> impl Iterator<Item = Call<'_>> {
+    pub fn calls(&self) -> impl Iterator<Item = Call<'_>> {
         self.script.commands().flat_map(Call::all_in)
     }
 
     /// `None` where we cannot be sure to read its times as cron does. A line with seconds has its
     /// minute claimed as a whole.
-    fn schedule(&self) -> Option<Schedule> {
+    pub fn schedule(&self) -> Option<Schedule> {
         let Entry { times, cron, .. } = &self.entry;
         let has_busybox_steps =
             *cron == Cron::Busybox && times.fields().iter().skip(2).take(2).any(|field| field.contains('/'));
@@ -213,7 +213,7 @@ impl<'a> ParsedLine<'a> {
         Schedule::of_crontab(&times.expression(), (!cron.is_vixie()).then_some(false)).ok()
     }
 
-    fn zone(&self, crons: &Zone) -> Option<Zone> {
+    pub fn zone(&self, crons: &Zone) -> Option<Zone> {
         match self.entry.zone() {
             Some(name) => Zone::of_variable(&String::from_utf8_lossy(name)).ok(),
             None => Some(crons.clone()),

@@ -6,7 +6,9 @@ mod daemon;
 mod line;
 mod matching;
 mod origin;
+mod own_line;
 pub mod scheduler;
 
 pub use self::line::{FoundLine, LineFiring};
 pub use self::origin::{Caller, CronLaunch, Origin};
+pub use self::own_line::OwnLine;

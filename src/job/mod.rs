@@ -22,3 +22,4 @@ pub use self::handle::Job;
 pub use self::program::Program;
 pub use self::spec::{Cause, Ending, Order, Spec, Streams, Survivor, Usage, Variables};
 pub use self::supervisor::{Supervisor, exit_like};
+pub use self::sys::in_new_session;

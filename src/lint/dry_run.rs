@@ -11,6 +11,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::account::Account;
 use crate::config::backend::refuse_accidental_local;
+use crate::config::by_hand::Ask;
 use crate::config::file::{Config, USER_PATH, paths_in_force};
 use crate::config::layer::{Layer, Source};
 use crate::config::options::{BackendOptions, Options, RunArgs};
@@ -118,7 +119,9 @@ impl DryRun {
             refuse_accidental_local(backend, &environment).or_exit(Exit::Config)?;
             backend.backend.push(LOCAL.into());
         }
-        let Plan { key, .. } = Plan::new(key, task, &settings, &Origin::of_trial())?;
+        // A `--tick` cannot be judged without the store.
+        let ask = Ask::of_options(&settings.options).filter(|ask| ask.by_hand.force);
+        let Plan { key, .. } = Plan::new(key, task, &settings, &Origin::of_trial(), ask.as_ref())?;
         let options = settings.options;
         let unreadable =
             paths.into_iter().find(|path| context.account.is_some_and(|user| !user.may_read(path)));

@@ -10,4 +10,4 @@ pub mod rules;
 
 pub use self::client::*;
 pub use self::model::*;
-pub use self::rules::{Loss, Miss, Refusal, Report, Skip, Txn, join_states};
+pub use self::rules::{ClaimResult, Loss, Miss, Refusal, Report, Skip, Txn, join_states};

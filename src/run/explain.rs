@@ -4,8 +4,11 @@ use jiff::tz::Offset;
 
 use super::scope::LockScope;
 use crate::backend::Backend;
+use crate::crontab::shell::quote;
 use crate::exit::{Error, Exit};
-use crate::lock::{Evidence, Failure, Loss, Pause, Refusal, Report, Request, Skip, Wait};
+use crate::lock::{
+    ClaimId, ClaimResult, Evidence, Failure, Key, Loss, Pause, Refusal, Report, Request, Skip, Wait,
+};
 use crate::store::Fault;
 use crate::text::span;
 
@@ -33,8 +36,9 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::OnHold { node, left } => format!("held by {node} for another {}, by its --hold", span(*left)),
         Skip::Queued { node, age } => format!("{node} has been waiting for it for {}", span(*age)),
-        Skip::Claimed { claim_id, node, age, .. } => {
-            format!("{claim_id} was already run by {node}, starting {} ago", span(*age))
+        Skip::Claimed { claim_id, node, age, result, .. } => {
+            let end = if *result == ClaimResult::Failed { ", and failed" } else { "" };
+            format!("{claim_id} was already run by {node}, starting {} ago{end}", span(*age))
         }
         Skip::Clash { program } => {
             format!("another line on this host is running {program} under this key, for the same firing")
@@ -53,6 +57,18 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
+    }
+}
+
+/// A clause that says how to run a firing again that has failed, or nothing.
+pub fn how_to_repeat(skip: &Skip, key: &Key, has_line: bool) -> String {
+    match skip {
+        Skip::Claimed { claim_id: ClaimId::Firing(firing), result: ClaimResult::Failed, .. } if has_line => {
+            let key = String::from_utf8_lossy(&quote(key.as_str().as_bytes())).into_owned();
+            format!("; `cronlock rerun {key} --tick {firing}` repeats it")
+        }
+        Skip::Claimed { result: ClaimResult::Failed, .. } => "; add --force to repeat it".into(),
+        _ => String::new(),
     }
 }
 

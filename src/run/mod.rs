@@ -3,8 +3,10 @@
 
 mod alerts;
 mod attempt;
+pub mod errand;
 pub mod explain;
 mod host;
+pub mod line;
 mod linux;
 mod outage;
 mod plan;

@@ -42,6 +42,8 @@ pub struct Policy {
     /// `--on-unavailable run`.
     pub runs_without_store: bool,
     pub skip_code: u8,
+    /// Takes its place where the claim has already succeeded.
+    pub done_code: Option<u8>,
 }
 
 #[derive(Clone, Default)]

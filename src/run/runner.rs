@@ -15,7 +15,7 @@ use super::host::{Finished, Host};
 use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::Status;
-use crate::lock::{Acquired, ClaimId, Failure, Link, Lock, Miss, Outcome, Report, Skip};
+use crate::lock::{Acquired, ClaimId, ClaimResult, Failure, Link, Lock, Miss, Outcome, Report, Skip};
 use crate::log::Log;
 use crate::store::Fault;
 
@@ -73,7 +73,9 @@ impl<'a, H: Host> Runner<'a, H> {
         }
         let (run_id, skip) = self.skip.take().unwrap_or((Uuid::nil(), Skip::NoShardLeft));
         self.report_skip(&skip, &self.log.of_run(run_id));
-        Conclusion { status: Status::Code(policy.skip_code), skip: Some(skip) }
+        let has_succeeded = matches!(skip, Skip::Claimed { result: ClaimResult::Succeeded, .. });
+        let code = policy.done_code.filter(|_| has_succeeded).unwrap_or(policy.skip_code);
+        Conclusion { status: Status::Code(code), skip: Some(skip) }
     }
 
     /// One run, from acquiring to reporting. Returns whether to look for another shard.
@@ -196,6 +198,8 @@ impl<'a, H: Host> Runner<'a, H> {
 
     fn report_skip(&self, skip: &Skip, log: &Log) {
         let ours = &self.plan.request.who.program;
+        let is_cron = self.plan.caller.is_cron();
+        let why = explain::skip(skip) + &explain::how_to_repeat(skip, &self.plan.key, is_cron);
         match skip {
             Skip::Claimed { claim_id, node, programs, .. } if !programs.contains(ours) => {
                 let clash = format!(
@@ -214,10 +218,8 @@ impl<'a, H: Host> Runner<'a, H> {
                 );
             }
             // Under cron any byte is a mail.
-            _ if self.plan.caller.is_cron() => {
-                log.info("skipped", format!("skipped: {}{}", explain::skip(skip), self.evidence()))
-            }
-            _ => log.notice("skipped", format!("skipped: {}", explain::skip(skip))),
+            _ if is_cron => log.info("skipped", format!("skipped: {why}{}", self.evidence())),
+            _ => log.notice("skipped", format!("skipped: {why}")),
         }
     }
 

@@ -7,6 +7,7 @@
 //! | `RUN release OUTCOME` | with an outcome as `history` names it |
 //! | `RUN expire` | the store lets that run's lease go |
 //! | `pause [SPAN]`, `resume`, `stop` | as an operator does |
+//! | `result OPTION` | whether that firing or id has succeeded |
 //! | `sleep SPAN`, `wipe` | time passes; the store loses its data |
 //!
 //! In a result, `claims 7: 1/3` means that one of the three shards of firing or id 7 is running or done.
@@ -17,10 +18,12 @@ use std::time::Duration;
 use cronlock::lock::rules::admission::{Candidate, Verdict};
 use cronlock::lock::rules::release;
 use cronlock::lock::rules::renewal::{self, Standing};
+use cronlock::lock::rules::results::result_of;
 use cronlock::lock::{
-    Breaker, Claim, ClaimId, ClaimRequest, Holder, Miss, Mode, Outcome, Refusal, Report, Request, Shards,
-    Skip, Txn, Wait, Who, run_entry,
+    Breaker, ByHand, Claim, ClaimId, ClaimRequest, Holder, Miss, Mode, Outcome, Refusal, Report, Request,
+    Shards, Skip, Txn, Wait, Who, run_entry,
 };
+use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::{LeaseChange, Renewal, Snapshot};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -56,6 +59,12 @@ fn request(name: &str, options: &[&str]) -> Request {
             ("wait", _) => request.wait = Wait::Forever,
             ("replace", _) => (request.replace, request.wait) = (true, Wait::Forever),
             ("failover", _) => request.failover = true,
+            (flag @ ("by-hand" | "force"), _) => {
+                request.by_hand = Some(ByHand { user: "operator".into(), force: flag == "force" });
+                let timetable =
+                    Timetable { schedules: vec!["* * * * *".parse().unwrap()], zone: Zone::utc() };
+                request.claim.iter_mut().for_each(|claim| claim.timetable = Some(timetable.clone()));
+            }
             ("hold", text) => request.hold = span(text),
             ("breaker", count) => {
                 request.breaker = Some(Breaker { failures: count.parse().unwrap(), cooldown: span("1h") });
@@ -94,6 +103,13 @@ impl World {
             ["pause", text] => self.steer(|txn| txn.pause("operator", Some(span(text)), None)),
             ["resume"] => self.steer(|txn| _ = txn.resume()),
             ["stop"] => self.steer(|txn| _ = txn.ask_to_stop("operator", |_| true)),
+            ["result", claim] => {
+                let request = request("operator", &[claim]);
+                let (claim_id, mut txn) = (request.claim_id().unwrap(), read(&self.key, &request.entries()));
+                txn.reap_expired(None).unwrap();
+                let result = result_of(&txn.state, claim_id, &txn.claim(claim_id).unwrap().unwrap());
+                lines.push(format!("{result:?}").to_lowercase());
+            }
             [name, "expire"] => assert!(self.key.leases.remove(&self.actors[name].run_id)),
             [name, verb, ref rest @ ..] => lines = self.act(name, verb, rest),
             _ => panic!("unknown step {words:?}"),

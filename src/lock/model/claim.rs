@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::claim_id::ClaimId;
 use super::mode::Mode;
 use super::request::{ClaimRequest, LineLaunch, Request};
+use super::results::Results;
 use crate::clock::later;
 use crate::store::record::{Unknown, is_default};
 
@@ -71,6 +72,14 @@ pub struct Claim {
     /// No run belongs to it. It only stands in for another claim: see [`ClaimRequest::alias`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_alias: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub results: Results,
+    /// Its latest run had `--failover`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_standbys: bool,
+    /// For a firing that was run by hand, which the key's calendar knows nothing of: the one after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_firing: Option<Timestamp>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -90,6 +99,9 @@ impl Claim {
             settled: BTreeSet::new(),
             launches: Vec::new(),
             is_alias: false,
+            results: Results::default(),
+            has_standbys: false,
+            next_firing: None,
             unknown: Unknown::new(),
         }
     }
@@ -110,7 +122,12 @@ impl Claim {
     }
 
     pub fn reset(&mut self) {
-        (self.next, self.was_repeated, self.undone, self.settled) = Default::default();
+        (self.next, self.was_repeated, self.undone, self.settled, self.results) = Default::default();
+    }
+
+    /// Whether a shard has been left to the hosts that stand by.
+    pub fn awaits_standby(&self) -> bool {
+        self.has_standbys && self.undone().any(|(shard, _)| shard.is_orphan && shard.deaths < MAX_DEATHS)
     }
 
     /// The shards that `request` may run. One who has stood by is there only for a holder's death.
@@ -146,10 +163,14 @@ impl Claim {
 
     pub fn note_run(&mut self, request: &Request, claiming: &ClaimRequest, now: Timestamp) {
         self.keep_until = self.keep_until.max(later(now, claiming.keep_for));
+        self.has_standbys = request.failover;
+        if request.by_hand.is_some() {
+            self.next_firing = claiming.next_firing();
+        }
         if !self.programs.contains(&request.who.program) && self.programs.len() < MAX_PROGRAMS {
             self.programs.push(request.who.program.clone());
         }
-        if !self.is_owned_by(request) {
+        if !self.is_owned_by(request) && request.by_hand.is_none() {
             // They were another machine's processes.
             self.launches.clear();
         }
@@ -168,6 +189,10 @@ impl Claim {
         self.undone.extend(passed_over);
         self.next = self.next.max(index.saturating_add(1));
         (self.node, self.machine, self.since) = (request.who.node.clone(), request.who.machine.clone(), now);
+        if request.by_hand.is_some() {
+            // It then belongs to no host, so that not even this one's cron repeats it.
+            self.machine.clear();
+        }
     }
 
     pub fn give_back(&mut self, shard: Shard, run_id: Option<Uuid>) {
@@ -211,6 +236,7 @@ impl Claim {
     pub fn note_copy(&mut self, other: &Self) {
         self.keep_until = self.keep_until.max(other.keep_until);
         self.was_repeated |= other.was_repeated;
+        self.results.note_copy(&other.results);
         // A firing that two hosts have taken belongs to neither, so neither may repeat it.
         if !other.is_unused() && (&self.node, &self.machine) != (&other.node, &other.machine) {
             self.machine.clear();

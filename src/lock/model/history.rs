@@ -60,6 +60,12 @@ pub struct Run {
     /// When its death was first put on record. It died at most one TTL before it could be noticed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found_dead: Option<Timestamp>,
+    /// The user who ran it by hand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_by: Option<String>,
+    /// It was run by hand after a later firing had come, so it does not say how the job is doing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_backfill: bool,
     /// Only in the stored form. See [`Outcome::stored`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     missed_as: Option<String>,
@@ -104,6 +110,7 @@ impl Run {
             claim_id: request.claim_id().cloned(),
             utc_offset: request.who.utc_offset,
             evidence: evidence.map(|evidence| evidence.as_str().into()),
+            asked_by: request.by_hand.as_ref().map(|by_hand| by_hand.user.clone()),
             ..Self::blank(Outcome::Running, now)
         }
     }
@@ -140,6 +147,8 @@ impl Run {
             reason: None,
             series: None,
             found_dead: None,
+            asked_by: None,
+            is_backfill: false,
             missed_as: None,
             unknown: Unknown::new(),
         }

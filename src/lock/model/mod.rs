@@ -11,6 +11,7 @@ mod orders;
 mod outcome;
 mod pause;
 mod request;
+mod results;
 mod state;
 mod tally;
 
@@ -24,6 +25,9 @@ pub use self::mode::{Mode, Shards, has_room};
 pub use self::orders::{Drain, MAX_DRAINED, Orders};
 pub use self::outcome::Outcome;
 pub use self::pause::Pause;
-pub use self::request::{Breaker, ClaimRequest, Evidence, LineLaunch, Process, Request, Routing, Wait, Who};
+pub use self::request::{
+    Breaker, ByHand, ClaimRequest, Evidence, LineLaunch, Process, Request, Routing, Wait, Who,
+};
+pub use self::results::Results;
 pub use self::state::{Holder, State, Waiter};
 pub use self::tally::{MAX_KEPT_RUNS, Tally};

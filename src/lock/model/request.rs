@@ -41,6 +41,15 @@ pub struct Request {
     pub routing: Routing,
     /// How many runs the key's history keeps. `None` leaves it as it is.
     pub keep_runs: Option<u32>,
+    pub by_hand: Option<ByHand>,
+}
+
+/// An operator asked for this run.
+#[derive(Clone, Debug)]
+pub struct ByHand {
+    pub user: String,
+    /// Run although the claim is used up or the key is paused.
+    pub force: bool,
 }
 
 impl Request {
@@ -62,7 +71,12 @@ impl Request {
             breaker: None,
             routing: Routing::default(),
             keep_runs: None,
+            by_hand: None,
         }
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.by_hand.as_ref().is_some_and(|by_hand| by_hand.force)
     }
 
     pub fn lease(&self, id: Uuid) -> Lease {
@@ -173,6 +187,10 @@ impl ClaimRequest {
         period(self.id.firing()?, self.timetable.as_ref())
     }
 
+    pub fn next_firing(&self) -> Option<Timestamp> {
+        self.timetable.as_ref()?.after(self.id.firing()?)
+    }
+
     /// The zone that the firing is read in.
     pub fn zone(&self) -> Option<&Zone> {
         self.timetable.as_ref().map(|timetable| &timetable.zone).or(self.zone.as_ref())
@@ -200,6 +218,8 @@ pub enum Evidence {
     Minute,
     /// Another scheduler, of this name, told us.
     Scheduler(&'static str),
+    /// An operator asked for it.
+    Hand,
 }
 
 impl Evidence {
@@ -210,6 +230,7 @@ impl Evidence {
             Self::Record => "stored-schedule",
             Self::Minute => "launch-minute",
             Self::Scheduler(name) => name,
+            Self::Hand => "by-hand",
         }
     }
 }

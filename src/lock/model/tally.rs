@@ -79,6 +79,9 @@ impl Tally {
             add(self.missed_as.entry(run.outcome.as_str().into()).or_default());
         }
         self.waited_ms = self.waited_ms.saturating_add(run.waited_ms);
+        if run.is_backfill {
+            return;
+        }
         if run.outcome == Outcome::Succeeded {
             self.last_success = run.ended();
         }

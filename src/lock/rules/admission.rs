@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::firing;
+use super::results::{ClaimResult, result_of};
 use super::txn::Txn;
 use crate::clock::between;
 use crate::lock::model::{
@@ -47,6 +48,7 @@ pub enum Skip {
         node: String,
         programs: Vec<String>,
         age: Duration,
+        result: ClaimResult,
     },
     /// Another host ran the job during our head start.
     Overtaken,
@@ -147,15 +149,20 @@ impl<'a> Candidate<'a> {
         }
 
         let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
-        if let Some(drain) = state.drain_of(&request.who.node).filter(|_| state.paused_at(now).is_none()) {
-            let is_relieved = offers.peek().is_none() || self.is_wanted_by_another(state);
+        let pause = state.paused_at(now).filter(|_| !request.is_forced());
+        if let Some(drain) = state.drain_of(&request.who.node).filter(|_| pause.is_none()) {
+            let is_relieved =
+                request.by_hand.is_some() || offers.peek().is_none() || self.is_wanted_by_another(state);
             return Ok(Verdict::Skip(Skip::Drained { drain: drain.clone(), is_relieved }));
         }
         let Some(first) = offers.peek().copied() else {
             return Ok(self.with_nothing_to_run(txn, claim.as_ref()));
         };
-        if let Some(pause) = state.paused_at(now) {
+        if let Some(pause) = pause {
             return Ok(Verdict::Skip(Skip::Paused(pause.clone())));
+        }
+        if let Some(holder) = self.holder_in_the_way(state, unvisited) {
+            return Ok(Verdict::Busy(held_by(holder, now)));
         }
         let obstacle = match (self.obstacle_to_mode(state, now), self.holder_of(state, first)) {
             (Some(obstacle), _) => obstacle,
@@ -186,7 +193,7 @@ impl<'a> Candidate<'a> {
         if let Some((claim, claim_id)) =
             firing::claim_under_alias(txn, self.request)?.zip(self.request.claim_id())
         {
-            return Ok(Some(claimed(claim_id, &claim, txn.now)));
+            return Ok(Some(claimed(txn, claim_id, &claim)));
         }
         let mark = firing::run_in_another_zone(&txn.state, self.request);
         Ok(mark.map(|mark| Skip::OtherZone { node: mark.node, utc_offset: mark.utc_offset }))
@@ -289,6 +296,7 @@ impl<'a> Candidate<'a> {
     ) -> Box<dyn Iterator<Item = Offer> + 's> {
         let from_claim = self.request.claim.is_some();
         match claim {
+            Some(claim) if self.request.is_forced() => Box::new(Self::forced_offers(claim, unvisited)),
             Some(claim) if claim.may_be_repeated_by(self.request) => {
                 Box::new([Offer { shard: Shard::default(), from_claim: false }].into_iter())
             }
@@ -312,7 +320,7 @@ impl<'a> Candidate<'a> {
             Some(holder) if self.request.failover => Verdict::StandBy(held_by(holder, txn.now)),
             // If that run fails, the id is open again.
             Some(holder) if claim_id.firing().is_none() => Verdict::Busy(held_by(holder, txn.now)),
-            _ => Verdict::Skip(claimed(claim_id, claim, txn.now)),
+            _ => Verdict::Skip(claimed(txn, claim_id, claim)),
         }
     }
 
@@ -361,11 +369,12 @@ fn held_by(holder: &Holder, now: Timestamp) -> Skip {
     }
 }
 
-fn claimed(claim_id: &ClaimId, claim: &Claim, now: Timestamp) -> Skip {
+fn claimed(txn: &Txn, claim_id: &ClaimId, claim: &Claim) -> Skip {
     Skip::Claimed {
         claim_id: claim_id.clone(),
         node: claim.node.clone(),
         programs: claim.programs.clone(),
-        age: between(claim.since, now),
+        age: between(claim.since, txn.now),
+        result: result_of(&txn.state, claim_id, claim),
     }
 }

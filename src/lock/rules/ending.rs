@@ -13,6 +13,7 @@ impl Txn {
         self.note_shard(holder);
         let streak = &mut self.state.tally.failures_in_a_row;
         match holder.run.outcome {
+            _ if holder.run.is_backfill => {}
             Outcome::Succeeded => *streak = 0,
             Outcome::Failed | Outcome::TimedOut | Outcome::Died => *streak = streak.saturating_add(1),
             _ => {}
@@ -26,6 +27,9 @@ impl Txn {
 
     /// Remembers a shard that failed, and lets go of the failure that this run outdates.
     pub(super) fn note_shard(&mut self, holder: &Holder) {
+        if holder.run.is_backfill {
+            return;
+        }
         for outdated in self.state.tally.note_shard(&holder.run, holder.mode.shard_count()) {
             if !self.state.tally.numbers.contains(&outdated.number) && outdated.number != holder.run.number {
                 self.delete_run(outdated.number);
@@ -35,6 +39,7 @@ impl Txn {
 
     /// A shard that is not done goes back to its claim, which decides who may take it again.
     fn settle_shard(&mut self, holder: &Holder) -> Result<()> {
+        self.note_result(holder)?;
         let Holder { run, shard, .. } = holder;
         let Some(claim_id) = run.claim_id.as_ref().filter(|_| holder.owns_shard) else { return Ok(()) };
         if run.did_its_shard() {

@@ -15,21 +15,27 @@ impl Candidate<'_> {
     /// Takes the lease and the claim in one step.
     pub fn admit(&self, txn: &mut Txn, offer: Offer, waited: Duration) -> Result<()> {
         let (request, now) = (self.request, txn.now);
+        let mut is_backfill = false;
         if let Some(claiming) = &request.claim {
             let name = claiming.id.entry();
             let is_new = txn.claim(&claiming.id)?.is_none();
             let mut claim = self.claim_in_force(txn)?.unwrap_or_else(|| Claim::new(request, now));
             claim.note_run(request, claiming, now);
-            claim.was_repeated |= !offer.from_claim;
+            claim.was_repeated |= !offer.from_claim && !request.is_forced();
             if offer.from_claim {
                 claim.take(offer.shard.index, request, now);
             }
             if is_new {
                 txn.schedule_sweep(name.clone(), claim.keep_until)?;
             }
-            txn.note_firing(claiming)?;
-            firing::claim_alias(txn, claiming, &claim)?;
-            firing::mark_zone(&mut txn.state, request);
+            if request.by_hand.is_some() {
+                txn.record_absences(claiming)?;
+                is_backfill = txn.has_later_firing(claiming);
+            } else {
+                txn.note_firing(claiming)?;
+                firing::claim_alias(txn, claiming, &claim)?;
+                firing::mark_zone(&mut txn.state, request);
+            }
             txn.state.claims.insert(name, claim);
         }
         txn.state.tally.keep = request.keep_runs.or(txn.state.tally.keep);
@@ -40,10 +46,11 @@ impl Candidate<'_> {
         run.token = Some(state.token);
         run.shard = request.mode.shards().map(|_| offer.shard.index);
         run.attempt = offer.shard.attempts.saturating_add(1);
-        (run.waited_ms, run.degraded) = (millis(waited), txn.degraded);
+        (run.waited_ms, run.degraded, run.is_backfill) = (millis(waited), txn.degraded, is_backfill);
 
-        // A pause that is still here has run out. The breaker's goes on for all but this trial.
+        // A pause that is still here has run out, unless we forced our way. The breaker's goes on for all but this trial.
         state.pause = match (state.pause.take(), request.breaker) {
+            (pause, _) if request.is_forced() => pause,
             (Some(pause), Some(breaker)) if pause.breaker => {
                 Some(Pause { until: Some(later(now, breaker.cooldown)), ..pause })
             }

@@ -37,7 +37,9 @@ impl Candidate<'_> {
     /// Returns false if there is nothing to record: there is no firing, or it is on record already.
     pub fn record_miss(&self, txn: &mut Txn, miss: &Miss) -> Result<bool> {
         let Some(claiming) = &self.request.claim else { return Ok(false) };
-        let Some(firing) = claiming.id.firing() else { return Ok(false) };
+        let Some(firing) = claiming.id.firing().filter(|_| self.request.by_hand.is_none()) else {
+            return Ok(false);
+        };
         // A busy or paused key turned away a call that could have run. Other misses have not been
         // judged, and count only if nobody has run the firing.
         let was_turned_away = matches!(miss.outcome, Outcome::Missed | Outcome::Paused);
@@ -92,6 +94,19 @@ impl Txn {
         self.state.overdue_at = calendar.next.map(|next| later(next, grace(next)));
         self.state.calendar = Some(calendar);
         Ok(())
+    }
+
+    /// For a run that leaves the calendar alone: records the firings that are overdue, and those before
+    /// its own, as its claim would hide them.
+    pub(super) fn record_absences(&mut self, claiming: &ClaimRequest) -> Result<()> {
+        let Some(firing) = claiming.id.firing() else { return Ok(()) };
+        let overdue = overdue_firings(&self.state, self.now);
+        let earlier = absences_before(&self.state, firing, claiming.timetable.as_ref());
+        let Some(absent) = overdue.into_iter().chain(earlier).max_by_key(Run::firing) else { return Ok(()) };
+        if let Some(last) = absent.firing() {
+            self.state.tally.note_missed(last);
+        }
+        self.add_miss(absent)
     }
 
     /// Misses of one kind in a row share a line, so that they cannot push real runs out of the history.

@@ -1,6 +1,7 @@
 //! The rules: plain functions that edit a [`Txn`]. None of them waits, reads a clock or calls a store.
 
 pub mod admission;
+mod by_hand;
 mod ending;
 mod enrolment;
 pub mod firing;
@@ -8,6 +9,7 @@ mod join;
 pub mod misses;
 pub mod release;
 pub mod renewal;
+pub mod results;
 pub mod routing;
 pub mod steering;
 pub mod sweep;
@@ -18,4 +20,5 @@ pub use self::join::join_states;
 pub use self::misses::Miss;
 pub use self::release::Report;
 pub use self::renewal::Loss;
+pub use self::results::ClaimResult;
 pub use self::txn::{Edit, Txn};
