@@ -1,17 +1,19 @@
 //! `cronlock logs`.
 
-use std::io::{IsTerminal, stdout};
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::os::fd::AsFd;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgMatches, Args};
-use serde::Serialize;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::Form;
+use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
-use crate::exit::{Exit, Result, Status};
-use crate::fleet::{Record, Search};
-use crate::lock::{Key, Outcome};
+use crate::exit::{Error, Exit, Result, Status};
+use crate::fleet::{Follower, Piece, Record, Search};
+use crate::lock::{Key, Link, Outcome};
+use crate::store;
 use crate::text::readable_output;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -30,6 +32,10 @@ struct Arguments {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     run_id: Option<String>,
 
+    /// Go on printing until the run ends; with no RUN_ID, take the latest that is running
+    #[arg(short, long)]
+    follow: bool,
+
     /// Of a run with retries, show this attempt [default: the last]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -41,32 +47,25 @@ struct Arguments {
     backend: BackendArgs,
 }
 
-#[derive(Serialize)]
-struct Captured {
-    #[serde(flatten)]
-    record: Record,
-    output: String,
-}
+const NOT_CAPTURED: &str = "no output was kept; run the job with --capture";
+const PRUNED: &str = "the output is no longer kept";
 
 fn main(matches: &ArgMatches) -> Result<Status> {
     let args: Arguments = parse(matches)?;
-    let found = ask(matches, Some(&args.key), async |link, _| {
+    ask(matches, Some(&args.key), async |link, _| {
         let records = match link.view().await? {
             Some(view) => link.search(&view, &Search::latest(usize::MAX)).await?,
             None => Vec::new(),
         };
-        Ok(match choose(records, &args) {
+        let latest = records.first().map(|record| record.run.run_id);
+        match choose(records, &args) {
             Ok(record) => {
-                let output = link.output(&record.run).await?;
-                output.map(|output| Captured { record, output }).ok_or("the output is no longer kept")
+                let is_expected = args.run_id.is_some() || latest == Some(record.run.run_id);
+                show(link, record, is_expected, &args).await
             }
-            Err(why) => Err(why),
-        })
-    })?;
-    let captured = found.map_err(|why| Exit::No.because(format!("{}: {why}", args.key)))?;
-    args.form.show(&[&captured], || {
-        if stdout().is_terminal() { readable_output(&captured.output) } else { captured.output.clone() }
-    })
+            Err(why) => Ok(Err(args.nothing(why))),
+        }
+    })?
 }
 
 fn choose(mut records: Vec<Record>, args: &Arguments) -> std::result::Result<Record, &'static str> {
@@ -79,10 +78,104 @@ fn choose(mut records: Vec<Record>, args: &Arguments) -> std::result::Result<Rec
         return Err("several runs' ids start like that; give more of it");
     }
     let why_not = match latest.outcome {
-        Outcome::Running => "the run has not ended, and its output is stored only then",
+        Outcome::Running => {
+            "the run has stored no output yet; with --capture it does so within seconds of writing any"
+        }
         Outcome::Died => "the run's host died before it could store any output",
-        Outcome::Missed => "the firing was missed, so it has no output",
-        _ => "no output was kept; run the job with --capture",
+        outcome if outcome.is_miss() => "the firing did not run, so it has no output",
+        _ => NOT_CAPTURED,
     };
-    records.into_iter().find(|record| record.run.captured).ok_or(why_not)
+    let running = records.iter().find(|record| args.follow && record.run.outcome == Outcome::Running);
+    running.or_else(|| records.iter().find(|record| record.run.captured)).cloned().ok_or(why_not)
+}
+
+/// Standard output gets the job's output alone. All that is said about it goes to standard error.
+async fn show(
+    link: &mut Link,
+    record: Record,
+    is_expected: bool,
+    args: &Arguments,
+) -> store::Result<Result<Status>> {
+    let mut follower = Follower::new(record.run);
+    let (mut attempt, mut has_output) = (None, false);
+    while let Some(piece) = follower.next(link).await? {
+        let run = &piece.record.run;
+        let is_running = run.outcome == Outcome::Running;
+        let is_last = !args.follow || follower.is_done() || (args.attempt.is_some() && !is_running);
+        let is_only = attempt.is_none() && is_last;
+        let is_first = attempt.replace(run.attempt) != Some(run.attempt);
+        has_output |= piece.is_stored;
+        if is_last && !has_output {
+            return Ok(Err(args.nothing(if run.captured { PRUNED } else { NOT_CAPTURED })));
+        }
+        // A script that gets the whole output of the run that it asked for hears nothing more.
+        let is_plain = is_expected && is_only && piece.skipped_bytes == 0 && piece.cut_at.is_none();
+        if is_first && (!is_plain || stderr().is_terminal()) {
+            args.note(&whose(&piece.record));
+        }
+        if piece.skipped_bytes > 0 {
+            args.note(&format!("{} bytes before what follows were not kept", piece.skipped_bytes));
+        }
+        if (is_first || !is_running || !piece.output.is_empty())
+            && let Err(error) = args.print(&piece)
+        {
+            return Ok(Err(error));
+        }
+        if let Some(time) = piece.cut_at.filter(|_| is_last || !is_running) {
+            let why = if is_running {
+                "the job is still running, and -f follows it"
+            } else {
+                "nothing later was stored"
+            };
+            args.note(&format!("this is the output up to {time:.0}; {why}"));
+        }
+        if !is_first && !is_running {
+            args.note(&whose(&piece.record));
+        }
+        if is_last || has_reader_gone() {
+            return Ok(Ok(Exit::Success.into()));
+        }
+    }
+    Ok(Err(args.nothing(PRUNED)))
+}
+
+fn whose(record: &Record) -> String {
+    let run = &record.run;
+    let shard = run.shard.map(|index| format!(", shard {index}")).unwrap_or_default();
+    let attempt = if run.attempt > 1 { format!(", attempt {}", run.attempt) } else { String::new() };
+    let code =
+        run.exit_code.filter(|code| *code != 0).map(|code| format!(", exit {code}")).unwrap_or_default();
+    format!(
+        "run {} on {}{shard}{attempt}, started {:.0}: {}{code}",
+        record.short_id(),
+        run.node,
+        run.started,
+        run.outcome
+    )
+}
+
+/// As after `logs -f | head`.
+fn has_reader_gone() -> bool {
+    let stdout = stdout();
+    // Errors and hang-ups are reported without being asked for.
+    poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+}
+
+impl Arguments {
+    fn print(&self, piece: &Piece) -> Result<Status> {
+        self.form.show(&[piece], || {
+            if stdout().is_terminal() { readable_output(&piece.output) } else { piece.output.clone() }
+        })
+    }
+
+    /// The JSON has all this in its fields.
+    fn note(&self, text: &str) {
+        if !self.form.json {
+            let _ = stderr().write_all(line(format!("cronlock: {}: {text}", self.key)).as_bytes());
+        }
+    }
+
+    fn nothing(&self, why: &str) -> Error {
+        Exit::No.because(format!("{}: {why}", self.key))
+    }
 }

@@ -9,9 +9,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::view::{View, survey};
 use crate::clock::between;
-use crate::lock::{
-    ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, RunOutput, State, output_entry, run_entry,
-};
+use crate::lock::{ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, State, run_entry};
 use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result};
 use crate::text::parse_span;
 
@@ -54,7 +52,7 @@ impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let run = &self.run;
         let tick = run.claim_id.as_ref().and_then(ClaimId::firing);
-        let mut object = serializer.serialize_struct("Record", 20)?;
+        let mut object = serializer.serialize_struct("Record", 22)?;
         object.serialize_field("key", &self.key)?;
         object.serialize_field("run_id", &run.run_id)?;
         object.serialize_field("node", &run.node)?;
@@ -69,6 +67,8 @@ impl Serialize for Record {
         object.serialize_field("started", &run.started)?;
         object.serialize_field("waited_ms", &run.waited_ms)?;
         object.serialize_field("duration_ms", &run.duration_ms)?;
+        object.serialize_field("cpu_ms", &run.cpu_ms)?;
+        object.serialize_field("peak_memory_bytes", &run.peak_memory_bytes)?;
         object.serialize_field("captured", &run.captured)?;
         object.serialize_field("degraded", &run.degraded)?;
         object.serialize_field("evidence", &run.evidence)?;
@@ -156,13 +156,6 @@ impl Link {
         runs.sort_by_key(|run| std::cmp::Reverse((run.started, run.number)));
         runs.truncate(most);
         Ok(runs)
-    }
-
-    /// What `--capture` kept of a run's output.
-    pub async fn output(&mut self, run: &Run) -> Result<Option<String>> {
-        let name = output_entry(run.number);
-        let output = self.look(std::slice::from_ref(&name)).await?.entry::<RunOutput>(&name)?;
-        Ok(output.filter(|output| output.run_id == run.run_id).map(|output| output.text))
     }
 
     /// The runs of this key, latest start first, for a view that has just been read.

@@ -1,11 +1,10 @@
 //! For `--capture`: passes the job's output on, and keeps the end of it.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileTypeExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -15,17 +14,14 @@ use nix::unistd::{Pid, setpgid};
 use tokio::sync::oneshot;
 
 use super::sys::{Exec, Inherited};
-use crate::store::mask::mask;
-
-const KEPT_BYTES: usize = 64 << 10;
+use super::tail::{KEPT_BYTES, Tail};
+use crate::lock::Excerpt;
 
 /// A slow reader of our output does not keep the lock for longer than this.
 const TIME_TO_CATCH_UP: Duration = Duration::from_millis(500);
 
 /// Ends when its stream has been passed on.
 pub type Copier = oneshot::Receiver<()>;
-
-type Tail = Arc<Mutex<VecDeque<u8>>>;
 
 /// The pipes that stand in for standard output and standard error.
 pub struct Pipes {
@@ -41,7 +37,7 @@ impl Pipes {
 }
 
 pub struct Capture {
-    tail: Tail,
+    tail: Arc<Mutex<Tail>>,
     /// Readable once the job has ended.
     job_ended: PipeWriter,
     copiers: Vec<Copier>,
@@ -51,7 +47,7 @@ impl Capture {
     /// A thread for each stream, so that one whose reader is slow holds up nothing else.
     pub fn start(readers: [PipeReader; 2], inherited: Inherited) -> io::Result<Self> {
         let (ended, job_ended) = io::pipe()?;
-        let mut capture = Self { tail: Tail::default(), job_ended, copiers: Vec::new() };
+        let mut capture = Self { tail: Arc::default(), job_ended, copiers: Vec::new() };
         let sinks = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
         for (source, sink) in readers.into_iter().zip(sinks) {
             let (done, copier) = oneshot::channel();
@@ -68,19 +64,25 @@ impl Capture {
         Ok(capture)
     }
 
+    pub fn so_far(&self) -> Excerpt {
+        lock(&self.tail).so_far()
+    }
+
     /// The end of what the job wrote without our secrets, and the copiers that are still passing it on.
-    pub async fn finish(mut self) -> (String, Vec<Copier>) {
+    pub async fn finish(mut self) -> (Excerpt, Vec<Copier>) {
         let _ = self.job_ended.write_all(b".");
         let _ =
             tokio::time::timeout(TIME_TO_CATCH_UP, futures_util::future::join_all(&mut self.copiers)).await;
         self.copiers.retain(|copier| !copier.is_terminated());
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        let was_cut = tail.len() == KEPT_BYTES;
-        (mask(&String::from_utf8_lossy(tail.make_contiguous()), was_cut), self.copiers)
+        (lock(&self.tail).finish(), self.copiers)
     }
 }
 
-fn copy(mut source: &PipeReader, mut sink: &File, ended: &PipeReader, tail: &Tail) -> io::Result<()> {
+fn lock(tail: &Mutex<Tail>) -> MutexGuard<'_, Tail> {
+    tail.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn copy(mut source: &PipeReader, mut sink: &File, ended: &PipeReader, tail: &Mutex<Tail>) -> io::Result<()> {
     let mut buffer = vec![0; KEPT_BYTES];
     loop {
         let [has_data, has_ended] = ready([source.as_fd(), ended.as_fd()], PollFlags::POLLIN)?;
@@ -90,12 +92,7 @@ fn copy(mut source: &PipeReader, mut sink: &File, ended: &PipeReader, tail: &Tai
         }
         let length = if has_data || !status(source)?.is_empty() { source.read(&mut buffer)? } else { 0 };
         let mut bytes = buffer.get(..length).unwrap_or_default();
-        {
-            let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
-            tail.extend(bytes);
-            let excess = tail.len().saturating_sub(KEPT_BYTES);
-            tail.drain(..excess);
-        }
+        lock(tail).push(bytes);
         while !bytes.is_empty() {
             match sink.write(bytes) {
                 Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),

@@ -1,6 +1,6 @@
 //! A job, as cronlock sees it from above its guard.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use super::terminal::{Remedy, Terminal};
 use super::{guard, sys};
 use crate::clock::Moment;
 use crate::exit::Status;
+use crate::lock::Excerpt;
 use crate::procfs;
 
 /// After a guard's death, the rest of its job is looked for and killed this often in quick succession.
@@ -33,7 +34,7 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 pub struct Job<'a> {
     supervisor: &'a Supervisor,
     guard: Rc<Guarded>,
-    capture: Cell<Option<Capture>>,
+    capture: RefCell<Option<Capture>>,
     started: Moment,
     /// The group that the command was last seen in.
     group: Cell<Pid>,
@@ -60,7 +61,7 @@ impl<'a> Job<'a> {
         Ok(Self {
             supervisor,
             guard,
-            capture: Cell::new(capture),
+            capture: RefCell::new(capture),
             started,
             group: Cell::new(pid),
             may_have_terminal: Cell::new(foreground),
@@ -137,11 +138,16 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The end of what the running job has written, if that is captured.
+    pub fn output_so_far(&self) -> Excerpt {
+        self.capture.borrow().as_ref().map(Capture::so_far).unwrap_or_default()
+    }
+
     /// The end of the job's output, if it was captured.
-    pub async fn output(&self) -> Option<String> {
-        let (text, copiers) = self.capture.take()?.finish().await;
+    pub async fn output(&self) -> Option<Excerpt> {
+        let (excerpt, copiers) = self.capture.take()?.finish().await;
         self.supervisor.copiers.borrow_mut().extend(copiers);
-        Some(text)
+        Some(excerpt)
     }
 
     /// The guard's death has killed the job's groups. What had left them is now our child.

@@ -14,6 +14,7 @@ mod program;
 mod spec;
 mod supervisor;
 mod sys;
+mod tail;
 mod terminal;
 mod tripwire;
 pub mod watchdog;

@@ -1,83 +1,136 @@
-//! `--ping` and `--on-failure`. Neither can hold up a heartbeat or change the job's status.
+//! When `--ping` and `--on-failure` fire. Neither can hold up a heartbeat or change the job's status.
 
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
-use std::thread;
 use std::time::Duration;
 
-use anyhow::Context;
-use tokio::sync::oneshot;
-use ureq::Agent;
-use ureq::http::Uri;
 use uuid::Uuid;
 
+use super::host::Finished;
+use super::ping::{PingResult, Pings};
+use super::plan::Plan;
 use crate::exit::Status;
 use crate::job::{Job, Program, Spec, Streams, Supervisor, Variables};
-use crate::lock::Report;
+use crate::lock::{ClaimId, Excerpt, Outcome, Report};
 use crate::log::Log;
-use crate::store::tls::TlsFiles;
 
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
-const PING_TRIES: usize = 2;
 const HOOK_TIMEOUT: Duration = Duration::from_mins(1);
 const HOOK_KILL_AFTER: Duration = Duration::from_secs(2);
 
-/// A check's address. Whoever knows it can send pings, so it is never shown.
-#[derive(Clone)]
-pub struct PingUrl(Uri);
+/// The alerts of one call of `cronlock run`, which with shards is many runs.
+pub struct Alerts<'a> {
+    plan: &'a Plan,
+    supervisor: &'a Supervisor,
+    /// The one pair of a call with shards. A pair for each would let a success hide a failure.
+    shared_pings: RefCell<Option<Pings>>,
+    /// Of the run with the highest exit code so far.
+    worst: RefCell<Option<PingResult>>,
+    is_outage_known: Cell<bool>,
+}
 
-impl PingUrl {
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
-        text.parse().ok().filter(is_web).map(Self).context("--ping takes an http:// or https:// URL")
+impl<'a> Alerts<'a> {
+    pub fn new(plan: &'a Plan, supervisor: &'a Supervisor) -> Self {
+        Self {
+            plan,
+            supervisor,
+            shared_pings: RefCell::default(),
+            worst: RefCell::default(),
+            is_outage_known: Cell::new(false),
+        }
     }
 
-    fn send(&self, word: &str, run_id: Uuid) -> anyhow::Result<()> {
-        let text = self.0.to_string();
-        let (base, query) =
-            text.split_once('?').map_or((&*text, String::new()), |(base, query)| (base, format!("{query}&")));
-        let url = format!("{}/{word}?{query}rid={run_id}", base.trim_end_matches('/'));
-        let config = Agent::config_builder().timeout_global(Some(PING_TIMEOUT)).user_agent("cronlock");
-        let agent: Agent = config.tls_config(TlsFiles::default().for_http()?).build().into();
-        let mut result = Ok(());
-        for _ in 0..PING_TRIES {
-            result = agent.get(&url).call().map(drop);
-            if matches!(result, Ok(()) | Err(ureq::Error::StatusCode(..500) | ureq::Error::Timeout(_))) {
-                break;
-            }
+    /// The store is away, and an earlier firing on this host has already told of that.
+    pub fn note_known_outage(&self) {
+        self.is_outage_known.set(true);
+    }
+
+    /// Gives the run's own pings, if it has any.
+    pub fn run_started(&self, run_id: Uuid) -> Option<Pings> {
+        let url = self.plan.alerts.ping.as_ref()?;
+        let start = || Pings::start(url, self.plan.key.as_str(), run_id);
+        if self.plan.request.mode.shards().is_none() {
+            return Some(start());
         }
-        Ok(result?)
+        self.shared_pings.borrow_mut().get_or_insert_with(start);
+        None
+    }
+
+    pub async fn run_ended(
+        &self,
+        pings: Option<Pings>,
+        finished: &Finished,
+        variables: Variables,
+        log: &Log,
+    ) {
+        let mut report = finished.report.clone();
+        if !finished.has_started {
+            report.outcome = Outcome::NotStarted;
+        }
+        let result =
+            PingResult { exit_code: report.exit_code, output: report.output.take().unwrap_or_default() };
+        if self.worst.borrow().as_ref().is_none_or(|worst| worst.exit_code <= result.exit_code) {
+            self.worst.replace(Some(result.clone()));
+        }
+        tokio::join!(finish(pings, result, log), self.call_hook(&report, variables, log));
+    }
+
+    /// For a call that was not skipped, and that exits with `status`.
+    pub async fn call_ended(&self, status: Status, log: &Log) {
+        let (worst, mut pings) = (self.worst.take(), self.shared_pings.take());
+        // A failure that no run has told of is cronlock's own: the job, or its next shard, never started.
+        let is_untold = status.code() != 0 && worst.as_ref().is_none_or(|worst| worst.exit_code == 0);
+        let result = match worst {
+            Some(worst) if !is_untold => worst,
+            _ => PingResult { exit_code: status.code(), output: Excerpt::default() },
+        };
+        // Whoever sent a signal knows of it, and the firing stays free for another host.
+        let is_news = is_untold && matches!(status, Status::Code(_)) && !self.is_outage_known.get();
+        if !is_news {
+            return finish(pings, result, log).await;
+        }
+        let run_id = Uuid::new_v4();
+        if let (None, Some(url)) = (&pings, &self.plan.alerts.ping) {
+            pings = Some(Pings::without_start(url, self.plan.key.as_str(), run_id));
+        }
+        let report = Report::new(Outcome::NotStarted, status.code(), Duration::ZERO);
+        tokio::join!(
+            finish(pings, result, log),
+            self.call_hook(&report, self.variables_of_no_run(run_id), log)
+        );
+    }
+
+    async fn call_hook(&self, report: &Report, variables: Variables, log: &Log) {
+        if let Some(text) = &self.plan.alerts.on_failure
+            && report.outcome.is_failure()
+        {
+            run_hook(text, report, &self.plan.backend.node, variables, self.supervisor, log).await;
+        }
+    }
+
+    /// Those that do not apply are removed, so that none leaks in from an outer run.
+    fn variables_of_no_run(&self, run_id: Uuid) -> Variables {
+        let firing = self.plan.request.claim_id().and_then(ClaimId::firing);
+        vec![
+            ("CRONLOCK_KEY", Some(self.plan.key.to_string())),
+            ("CRONLOCK_RUN_ID", Some(run_id.to_string())),
+            ("CRONLOCK_TICK", firing.map(|time| time.to_string())),
+            ("CRONLOCK_ATTEMPT", Some("1".into())),
+            ("CRONLOCK_TOKEN", None),
+            ("CRONLOCK_SHARD", None),
+            ("CRONLOCK_SHARD_INDEX", None),
+            ("CRONLOCK_SHARDS", None),
+        ]
     }
 }
 
-/// The pings of one run, sent in order from a thread of their own.
-pub struct Pings {
-    exit_code: oneshot::Sender<u8>,
-    result: oneshot::Receiver<anyhow::Result<()>>,
-}
-
-impl Pings {
-    pub fn start(url: &PingUrl, run_id: Uuid) -> Self {
-        let ((exit_code, ended), (report, result)) = (oneshot::channel::<u8>(), oneshot::channel());
-        let url = url.clone();
-        // If there is no thread, `report` is dropped and `finish` says so.
-        let _ = thread::Builder::new().spawn(move || {
-            let start = url.send("start", run_id);
-            let end = ended.blocking_recv().map_or(Ok(()), |code| url.send(&code.to_string(), run_id));
-            report.send(end.and(start))
-        });
-        Self { exit_code, result }
-    }
-
-    pub async fn finish(self, exit_code: u8, log: &Log) {
-        let _ = self.exit_code.send(exit_code);
-        if let Err(error) = self.result.await.context("it could not be sent").flatten() {
-            log.error("ping_failed", format!("a ping failed: {error}"));
-        }
+async fn finish(pings: Option<Pings>, result: PingResult, log: &Log) {
+    if let Some(pings) = pings {
+        pings.finish(result, log).await;
     }
 }
 
 /// `variables` are the job's.
-pub async fn run_hook(
+async fn run_hook(
     text: &OsStr,
     report: &Report,
     node: &str,

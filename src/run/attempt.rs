@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::future::pending;
 use std::time::Duration;
 
+use tokio::task::spawn_local;
 use uuid::Uuid;
 
 use super::explain;
@@ -12,7 +13,7 @@ use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::{Exit, Result, Status};
 use crate::job::{Cause, Ending, Order, Spec, Streams, Survivor, Variables};
-use crate::lock::{Held, LeaseEvent, Loss, Outcome, Report, Run};
+use crate::lock::{Excerpt, FIRST_OUTPUT_AFTER, Held, LeaseEvent, Link, Loss, Outcome, Report, Run};
 use crate::log::Log;
 use crate::store::Fault;
 use crate::text::span;
@@ -119,7 +120,7 @@ impl<'a, H: Host> Attempts<'a, H> {
     }
 
     async fn supervise(&self, held: Option<&mut Held<'_>>) -> Result<Finished> {
-        let Plan { policy, request, .. } = self.plan;
+        let Plan { key, backend, policy, request, .. } = self.plan;
         let spec = Spec {
             variables: self.variables(),
             streams: if policy.capture && held.is_some() { Streams::Captured } else { Streams::Inherited },
@@ -145,8 +146,16 @@ impl<'a, H: Host> Attempts<'a, H> {
             self.lease.borrow_mut().survivor = Some(survivor);
             self.tell_of_survivor();
         };
+        // A link of its own, which connects only once there is something to store.
+        let mut output_link =
+            (spec.streams == Streams::Captured).then(|| Link { clock: H::now, ..backend.link(key) });
+        let store_the_output = async {
+            if let Some(link) = &mut output_link {
+                link.stream_output(self.run_id, self.number, || job.output_so_far()).await;
+            }
+        };
         let guard_the_job = async {
-            tokio::join!(biased; keep_the_lease, await_a_survivor);
+            tokio::join!(biased; keep_the_lease, await_a_survivor, store_the_output);
             pending().await
         };
         let (ending, duration, output) = tokio::select! {
@@ -154,6 +163,10 @@ impl<'a, H: Host> Attempts<'a, H> {
             end = to_the_end => end,
             never = guard_the_job => never,
         };
+        if let Some(mut link) = output_link.filter(|_| duration >= FIRST_OUTPUT_AFTER) {
+            // The release does not wait for this.
+            spawn_local(async move { link.close().await });
+        }
         let mut ending = ending?;
         if ending == Ending::TOO_LATE {
             return Ok(Finished::unstarted(Exit::Lost.into()));
@@ -239,7 +252,7 @@ impl<'a, H: Host> Attempts<'a, H> {
         !self.plan.policy.outlives_lease
     }
 
-    fn conclude(&self, ending: Ending, duration: Duration, output: Option<String>) -> Finished {
+    fn conclude(&self, ending: Ending, duration: Duration, output: Option<Excerpt>) -> Finished {
         let lease = self.lease.borrow();
         let fate = match (ending.status, ending.cause) {
             _ if lease.survivor.is_some() => "what could not be killed has now ended",
@@ -276,7 +289,13 @@ impl<'a, H: Host> Attempts<'a, H> {
         let interrupted = self.host.interruption().is_some();
         Finished {
             status,
-            report: Report { output, interrupted, ..Report::new(outcome, status.code(), duration) },
+            report: Report {
+                output,
+                interrupted,
+                cpu_time: ending.usage.map(|usage| usage.cpu_time),
+                peak_memory_bytes: ending.usage.map(|usage| usage.peak_memory_bytes),
+                ..Report::new(outcome, status.code(), duration)
+            },
             usage: ending.usage,
             has_started: true,
             is_recorded: false,

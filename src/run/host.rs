@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::clock::Moment;
 use crate::exit::{Exit, Result, Status};
 use crate::job::{Ending, Order, Spec, Survivor, Usage, Variables};
-use crate::lock::{Miss, Outcome, Report, Request};
+use crate::lock::{Excerpt, Miss, Outcome, Report, Request};
 use crate::log::Log;
 
 pub trait Host {
@@ -52,8 +52,11 @@ pub trait RunningJob {
     /// Returns if a part of the job outlives KILL. The job is not over until that has ended too.
     async fn survivor(&self) -> Survivor;
 
+    /// The end of what the running job has written. It is empty unless that is captured.
+    fn output_so_far(&self) -> Excerpt;
+
     /// The end of the job's output, if it was captured.
-    async fn output(&self) -> Option<String>;
+    async fn output(&self) -> Option<Excerpt>;
 }
 
 /// How a run ended, for the caller and for the record.

@@ -4,61 +4,73 @@ use std::io;
 
 use uuid::Uuid;
 
-use super::alerts::{Pings, run_hook};
+use super::alerts::Alerts;
 use super::host::{Finished, Host, RunningJob};
 use super::outage;
+use super::ping::Pings;
 use super::plan::Plan;
 use super::runner::Runner;
 use super::task::Task;
+use super::unstarted::leave_to_others;
 use crate::clock::Moment;
 use crate::exit::{Error, Exit, OrExit, Result, Status};
 use crate::firing::Caller;
 use crate::job::{Ending, Job, Order, Program, Spec, Supervisor, Survivor, Variables};
-use crate::lock::{Lock, Request};
+use crate::lock::{Excerpt, Request};
 use crate::log::Log;
 
 pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
-    let program = match plan.task.find() {
-        Ok(program) => program,
-        Err(error) => return Ok(record_unstarted(plan, log.fail(error), log).await),
-    };
     let supervisor = Supervisor::new().or_exit(Exit::System)?;
     if plan.caller == Caller::Ci {
         supervisor.heed_cancels().or_exit(Exit::System)?;
     }
+    let alerts = Alerts::new(plan, &supervisor);
+    let run = async {
+        match plan.task.find() {
+            Ok(program) => {
+                run_found(&Linux { plan, program, supervisor: &supervisor, alerts: &alerts }, log).await
+            }
+            Err(error) => {
+                let status = log.fail(error);
+                let is_taken = tokio::select! {
+                    biased;
+                    is_taken = leave_to_others(plan, status, log) => is_taken,
+                    () = supervisor.interrupted() => return status,
+                };
+                if !is_taken {
+                    alerts.call_ended(status, log).await;
+                }
+                status
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        never = supervisor.serve() => match never {},
+        status = run => Ok(status),
+    }
+}
+
+async fn run_found(host: &Linux<'_>, log: &Log) -> Status {
+    let plan = host.plan;
     if plan.caller.is_cron() && plan.backend.is_unchosen {
         // We only look like cron's, or the plan would have been refused.
         let remedy = "name a backend with `cronlock init URL`, or say --backend local";
         log.notice("local", format!("this locks this host only; {remedy}"));
     }
-    let host = Linux { plan, program, supervisor };
-    let run = async {
-        let conclusion = Runner::new(plan, &host, log).run().await;
-        host.supervisor.drain_output().await;
-        conclusion.status
-    };
-    tokio::select! {
-        biased;
-        never = host.supervisor.serve() => match never {},
-        status = run => Ok(status),
+    let conclusion = Runner::new(plan, host, log).run().await;
+    if conclusion.skip.is_none() {
+        host.alerts.call_ended(conclusion.status, log).await;
     }
-}
-
-/// The command is missing here. The firing stays free for a host that has it.
-async fn record_unstarted(plan: &Plan, status: Status, log: &Log) -> Status {
-    let (lock, mut link) = (Lock::new(plan.request.clone()), plan.backend.link(&plan.key));
-    if let Err(fault) = lock.record_miss(&mut link, Uuid::new_v4(), &Finished::unstarted(status).miss()).await
-    {
-        log.info("release_failed", plan.backend.error(&fault).message);
-    }
-    link.close().await;
-    status
+    host.supervisor.drain_output().await;
+    conclusion.status
 }
 
 struct Linux<'a> {
     plan: &'a Plan,
     program: Program,
-    supervisor: Supervisor,
+    supervisor: &'a Supervisor,
+    alerts: &'a Alerts<'a>,
 }
 
 impl Host for Linux<'_> {
@@ -79,7 +91,7 @@ impl Host for Linux<'_> {
     fn start_job(&self, spec: &Spec) -> Result<LinuxJob<'_>> {
         let task = &self.plan.task;
         let job =
-            Job::start(&self.supervisor, &self.program, spec).map_err(|error| cannot_start(task, &error))?;
+            Job::start(self.supervisor, &self.program, spec).map_err(|error| cannot_start(task, &error))?;
         Ok(LinuxJob { job, task })
     }
 
@@ -93,31 +105,22 @@ impl Host for Linux<'_> {
 
     fn is_outage_news(&self, request: &Request) -> bool {
         let Plan { key, backend, caller, .. } = self.plan;
-        match &request.claim {
+        let is_news = match &request.claim {
             Some(claim) if caller.is_cron() => outage::is_news(&format!("{}\n{key}", backend.name()), claim),
             _ => true,
+        };
+        if !is_news {
+            self.alerts.note_known_outage();
         }
+        is_news
     }
 
     fn run_started(&self, run_id: Uuid) -> Option<Pings> {
-        self.plan.alerts.ping.as_ref().map(|url| Pings::start(url, run_id))
+        self.alerts.run_started(run_id)
     }
 
     async fn run_ended(&self, pings: Option<Pings>, finished: &Finished, variables: Variables, log: &Log) {
-        let report = &finished.report;
-        let ping = async {
-            if let Some(pings) = pings {
-                pings.finish(report.exit_code, log).await;
-            }
-        };
-        let hook = async {
-            if let Some(text) = &self.plan.alerts.on_failure
-                && report.outcome.is_failure()
-            {
-                run_hook(text, report, &self.plan.backend.node, variables, &self.supervisor, log).await;
-            }
-        };
-        tokio::join!(ping, hook);
+        self.alerts.run_ended(pings, finished, variables, log).await;
     }
 }
 
@@ -139,7 +142,11 @@ impl RunningJob for LinuxJob<'_> {
         self.job.survivor().await
     }
 
-    async fn output(&self) -> Option<String> {
+    fn output_so_far(&self) -> Excerpt {
+        self.job.output_so_far()
+    }
+
+    async fn output(&self) -> Option<Excerpt> {
         self.job.output().await
     }
 }

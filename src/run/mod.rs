@@ -9,13 +9,15 @@ mod host;
 pub mod line;
 mod linux;
 mod outage;
+mod ping;
 mod plan;
 mod runner;
 mod scope;
 pub mod task;
+mod unstarted;
 
-pub use self::alerts::PingUrl;
 pub use self::host::{Finished, Host, RunningJob};
 pub use self::linux::run_here;
+pub use self::ping::{PingResult, PingUrl, Pings};
 pub use self::plan::{AlertPlan, Plan, Policy};
 pub use self::runner::{Conclusion, Runner};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use super::alerts::PingUrl;
+use super::ping::PingUrl;
 use super::task::Task;
 use crate::backend::Backend;
 use crate::firing::Caller;

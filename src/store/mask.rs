@@ -24,14 +24,58 @@ pub fn mask(text: &str, is_tail: bool) -> String {
     mask_these(text, is_tail, &KNOWN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
+/// How much of the start of `bytes` is masked the same way whatever follows them. It ends in no
+/// character, in no secret, and in nothing that could go on to become either.
+pub fn settled_length(bytes: &[u8]) -> usize {
+    let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+    let mut length = bytes.len() - unfinished;
+    let secrets = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let longest = secrets.iter().map(|secret| secret.len() * ENCODED_BYTES).max().unwrap_or(0);
+    // From the back, as a secret that is held back may overlap an earlier one.
+    for start in (0..length).rev() {
+        if start + longest < length {
+            break;
+        }
+        let rest = &bytes[start..];
+        let goes_past = |secret: &[u8]| {
+            may_become(rest, secret)
+                || matched_length(rest, secret).is_some_and(|found| start + found > length)
+        };
+        if secrets.iter().any(|secret| goes_past(secret.as_bytes())) {
+            length = start;
+        }
+    }
+    length
+}
+
+/// Whether `text` ends in the middle of a spelling of `secret`.
+fn may_become(mut text: &[u8], secret: &[u8]) -> bool {
+    if text.len() < secret.len() && secret.starts_with(text) {
+        return true;
+    }
+    for wanted in secret {
+        match text {
+            [] | [b'%'] => return true,
+            [b'%', digit] if digit.is_ascii_hexdigit() => return true,
+            [_, _, _, rest @ ..] if escaped_byte(text) == Some(*wanted) => text = rest,
+            [first, rest @ ..] if first == wanted => text = rest,
+            _ => return false,
+        }
+    }
+    false
+}
+
+/// How much of the start of `text` is `secret`, plain or encoded, if any is.
+fn matched_length(text: &[u8], secret: &[u8]) -> Option<usize> {
+    text.starts_with(secret).then_some(secret.len()).max(encoded_length(text, secret))
+}
+
 fn mask_these(text: &str, is_tail: bool, secrets: &BTreeSet<String>) -> String {
     let bytes = text.as_bytes();
     let mut hidden = vec![false; bytes.len()];
     for secret in secrets {
         for start in 0..bytes.len() {
-            let rest = &bytes[start..];
-            let plain = rest.starts_with(secret.as_bytes()).then_some(secret.len());
-            let length = plain.max(encoded_length(rest, secret.as_bytes())).unwrap_or(0);
+            let length = matched_length(&bytes[start..], secret.as_bytes()).unwrap_or(0);
             hidden[start..start + length].fill(true);
         }
         if is_tail {

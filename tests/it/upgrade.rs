@@ -16,7 +16,7 @@ use crate::support::process::output_of;
 use crate::support::relay::Condition;
 use crate::support::wait_until;
 
-static RELEASED: LazyLock<String> = LazyLock::new(|| {
+pub static RELEASED: LazyLock<String> = LazyLock::new(|| {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/build-released.sh");
     let build = |_| output_of(&mut Command::new(script)).trim().into();
     let path = std::env::var("CRONLOCK_RELEASED").unwrap_or_else(build);

@@ -7,7 +7,8 @@ use std::time::Duration;
 use cronlock::clock::Moment;
 use cronlock::exit::{Result, Status};
 use cronlock::job::watchdog::{Action, Observation, Watchdog};
-use cronlock::job::{Ending, Order, Spec, Survivor};
+use cronlock::job::{Ending, Order, Spec, Streams, Survivor};
+use cronlock::lock::Excerpt;
 use cronlock::run::RunningJob;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_local};
@@ -20,6 +21,8 @@ pub struct Guarded {
     orders: UnboundedSender<Order>,
     /// `None` if the watchdog would not start the job.
     guard: RefCell<Option<JoinHandle<Ending>>>,
+    /// Since then it has written a line each second.
+    captured_since: Option<Moment>,
 }
 
 struct Command {
@@ -51,7 +54,11 @@ impl Guarded {
                 ending
             })
         });
-        Self { orders, guard: RefCell::new(guard) }
+        Self {
+            orders,
+            guard: RefCell::new(guard),
+            captured_since: (spec.streams == Streams::Captured).then(now),
+        }
     }
 }
 
@@ -108,7 +115,12 @@ impl RunningJob for Guarded {
         std::future::pending().await
     }
 
-    async fn output(&self) -> Option<String> {
-        None
+    fn output_so_far(&self) -> Excerpt {
+        let lines = self.captured_since.map_or(0, |since| now().since(since).as_secs());
+        Excerpt { text: "line\n".repeat(lines as usize), skipped: 0 }
+    }
+
+    async fn output(&self) -> Option<Excerpt> {
+        self.captured_since.map(|_| self.output_so_far())
     }
 }

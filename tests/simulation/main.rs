@@ -10,6 +10,7 @@ mod guard;
 mod host;
 mod network;
 mod outages;
+mod output;
 mod scenario;
 mod stories;
 mod witness;

@@ -94,6 +94,7 @@ impl World {
                 kill_after: Duration::from_millis(500),
                 retries: self.retries,
                 retry_delay: Duration::from_millis(500),
+                capture: chance(0.5),
                 skip_code: 75,
                 ..Policy::default()
             },

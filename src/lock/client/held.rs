@@ -124,8 +124,10 @@ impl<'a> Held<'a> {
         let mut txn = self.link.read(&self.request.entries()).await?;
         let seen = self.now();
 
-        if let Some(asker) = txn.state.running_as(run_id).and_then(|listed| listed.stop.clone()) {
-            self.holder.stop = Some(asker);
+        if let Some(listed) = txn.state.running_as(run_id) {
+            self.holder.stop = listed.stop.clone().or(self.holder.stop.take());
+            // A retry or a write of output may have moved it, and a late release must find its record.
+            self.holder.run.number = listed.run.number;
         }
         let granted = match renewal::standing(&txn, &self.holder, answer) {
             Standing::Kept(granted) => granted,

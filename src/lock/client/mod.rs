@@ -6,8 +6,10 @@ mod held;
 mod link;
 mod lock;
 mod orders;
+mod output;
 
 pub use self::acquire::{Acquired, Preview};
 pub use self::held::{Held, LeaseEvent};
 pub use self::link::Link;
 pub use self::lock::{Failure, Lock};
+pub use self::output::FIRST_OUTPUT_AFTER;

@@ -46,6 +46,15 @@ pub struct Run {
     /// Its output is stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub captured: bool,
+    /// While it runs: when its output was last stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_at: Option<Timestamp>,
+    /// In user and kernel mode, of all the job's processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_ms: Option<u64>,
+    /// The most that any one of them had resident.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utc_offset: Option<i32>,
     /// How its firing was chosen. See [`Evidence`](super::Evidence).
@@ -142,6 +151,9 @@ impl Run {
             interrupted: false,
             degraded: false,
             captured: false,
+            output_at: None,
+            cpu_ms: None,
+            peak_memory_bytes: None,
             utc_offset: None,
             evidence: None,
             reason: None,
@@ -186,17 +198,6 @@ impl Run {
     }
 }
 
-/// What `--capture` kept of a run's output.
-#[derive(Serialize, Deserialize)]
-pub struct RunOutput {
-    pub run_id: Uuid,
-    pub text: String,
-}
-
 pub fn run_entry(number: u64) -> String {
     format!("run-{number}")
-}
-
-pub fn output_entry(number: u64) -> String {
-    format!("output-{number}")
 }

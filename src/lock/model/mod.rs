@@ -9,6 +9,7 @@ mod ledger;
 mod mode;
 mod orders;
 mod outcome;
+mod output;
 mod pause;
 mod request;
 mod results;
@@ -18,12 +19,13 @@ mod tally;
 pub use self::calendar::{Calendar, ZoneMark};
 pub use self::claim::{Claim, Shard};
 pub use self::claim_id::ClaimId;
-pub use self::history::{Run, RunOutput, Series, output_entry, run_entry};
+pub use self::history::{Run, Series, run_entry};
 pub use self::key::Key;
 pub use self::ledger::{Ledger, Page, page_entry};
 pub use self::mode::{Mode, Shards, has_room};
 pub use self::orders::{Drain, MAX_DRAINED, Orders};
 pub use self::outcome::Outcome;
+pub use self::output::{Excerpt, RunOutput, output_entry};
 pub use self::pause::Pause;
 pub use self::request::{
     Breaker, ByHand, ClaimRequest, Evidence, LineLaunch, Process, Request, Routing, Wait, Who,

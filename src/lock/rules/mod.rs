@@ -7,6 +7,7 @@ mod enrolment;
 pub mod firing;
 mod join;
 pub mod misses;
+pub mod output;
 pub mod release;
 pub mod renewal;
 pub mod results;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::txn::{Edit, Txn};
 use crate::clock::{later, millis};
 use crate::lock::model::{
-    Breaker, Claim, Holder, Outcome, Pause, Request, Run, RunOutput, output_entry, run_entry,
+    Breaker, Claim, Excerpt, Holder, Outcome, Pause, Request, Run, RunOutput, output_entry, run_entry,
 };
 use crate::store::{LeaseChange, Result};
 
@@ -17,7 +17,9 @@ pub struct Report {
     pub outcome: Outcome,
     pub exit_code: u8,
     pub duration: Duration,
-    pub output: Option<String>,
+    pub output: Option<Excerpt>,
+    pub cpu_time: Option<Duration>,
+    pub peak_memory_bytes: Option<u64>,
     /// See [`Run::interrupted`].
     pub interrupted: bool,
 }
@@ -35,6 +37,7 @@ pub fn begin_attempt(txn: &mut Txn, run_id: Uuid, attempt: u32, failed: &Report)
     failed.store_output(txn, &ended)?;
     (holder.run.number, holder.run.attempt) = (txn.next_number(), attempt);
     (holder.run.started, holder.run.waited_ms) = (txn.now, 0);
+    (holder.run.captured, holder.run.output_at) = (false, None);
     txn.state.holders.push(holder);
     Ok(Edit::Commit(()))
 }
@@ -64,19 +67,29 @@ pub fn release(txn: &mut Txn, request: &Request, ours: &Holder, report: &Report)
 
 impl Report {
     pub fn new(outcome: Outcome, exit_code: u8, duration: Duration) -> Self {
-        Self { outcome, exit_code, duration, output: None, interrupted: false }
+        Self {
+            outcome,
+            exit_code,
+            duration,
+            output: None,
+            cpu_time: None,
+            peak_memory_bytes: None,
+            interrupted: false,
+        }
     }
 
     fn fill(&self, run: &mut Run) {
         (run.outcome, run.exit_code, run.interrupted) =
             (self.outcome, Some(self.exit_code), self.interrupted);
         (run.duration_ms, run.captured) = (Some(millis(self.duration)), self.output.is_some());
+        (run.cpu_ms, run.peak_memory_bytes) = (self.cpu_time.map(millis), self.peak_memory_bytes);
+        run.output_at = None;
     }
 
     fn store_output(&self, txn: &mut Txn, run: &Run) -> Result<()> {
-        let Some(text) = self.output.clone() else { return Ok(()) };
+        let Some(excerpt) = self.output.clone() else { return Ok(()) };
         txn.state.tally.has_output = true;
-        txn.put(output_entry(run.number), &RunOutput { run_id: run.run_id, text })
+        txn.put(output_entry(run.number), &RunOutput { run_id: run.run_id, excerpt, cut_at: None })
     }
 }
 

@@ -95,6 +95,13 @@ impl Txn {
         Ok(())
     }
 
+    /// The same for an entry that is to be replaced. Where stores differ, it ranks below one that a
+    /// rival commit put on the same state.
+    pub(super) fn put_provisional(&mut self, name: String, value: &impl Serialize) -> Result<()> {
+        self.edits.insert(name, Some(record::encode(value, self.base_revision.saturating_sub(1))?));
+        Ok(())
+    }
+
     pub fn delete(&mut self, name: String) {
         self.edits.insert(name, None);
     }

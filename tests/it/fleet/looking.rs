@@ -122,7 +122,7 @@ fn logs_finds_a_run_and_an_attempt() {
     site.call("run --key k -- true").ok();
     let ids = column(&site, "history k", "run_id");
     let (plain, retried) = (ids[0].as_str().unwrap(), ids[1].as_str().unwrap());
-    assert_eq!(site.call("logs k").ok(), "try 2\n");
+    assert_eq!(site.call("logs k").says(0, &retried[..8]).stdout, "try 2\n");
     assert_eq!(site.call(&format!("logs k {retried:.8} --attempt 1")).ok(), "try 1\n");
     assert_eq!(column(&site, &format!("logs k {retried}"), "output"), json!(["try 2\n"]));
     site.call(&format!("logs k {plain}")).says(1, "--capture");

@@ -1,6 +1,6 @@
 //! `--ping`, `--on-failure`, `--capture` and JSON logs.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
 
@@ -8,23 +8,97 @@ use serde_json::Value;
 
 use crate::support::cli::Site;
 
-/// A ping service, and the paths that it is asked for.
+/// A ping service, and the paths that it is asked for. A body follows its path, after a space.
 fn ping_service() -> (String, mpsc::Receiver<String>) {
+    ping_service_that(|_, _| Some(200))
+}
+
+/// `answers` gets a request's number and its first line. With `None` the request is left hanging.
+fn ping_service_that(answers: fn(usize, &str) -> Option<u16>) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, (sender, paths)) =
         (format!("http://{}/check", listener.local_addr().unwrap()), mpsc::channel());
     std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let lines: Vec<_> = BufReader::new(&client)
-                .lines()
-                .map(Result::unwrap)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            sender.send(lines[0].split(' ').nth(1).unwrap().to_owned()).unwrap();
-            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
+        let mut hanging = Vec::new();
+        for (number, mut client) in listener.incoming().flatten().enumerate() {
+            let mut reader = BufReader::new(&client);
+            let lines: Vec<_> =
+                reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let length = lines.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let mut body = String::new();
+            reader.take(length.unwrap_or(0)).read_to_string(&mut body).unwrap();
+            sender.send(format!("{} {body}", lines[0].split(' ').nth(1).unwrap()).trim().to_owned()).unwrap();
+            match answers(number, &lines[0]) {
+                Some(status) => {
+                    write!(client, "HTTP/1.1 {status} X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                        .unwrap()
+                }
+                None => hanging.push(client),
+            }
         }
     });
     (url, paths)
+}
+
+/// The pings so far, without the run's id.
+fn pings(paths: &mpsc::Receiver<String>) -> Vec<String> {
+    let without_id = |path: String| match path.split_once("?rid=") {
+        Some((before, after)) => format!("{before}{}", &after[36..]),
+        None => path,
+    };
+    paths.try_iter().map(without_id).collect()
+}
+
+const HOOK: &str = "--on-failure 'echo $CRONLOCK_KEY $CRONLOCK_OUTCOME $CRONLOCK_EXIT_CODE >> log'";
+
+#[test]
+fn a_job_that_cannot_start_or_reach_the_store_alerts() {
+    let (site, (url, paths)) = (Site::local(), ping_service());
+    let run = format!("run --key k --ping {url} {HOOK}");
+    site.call(&format!("{run} -- ./absent")).says(127, "not found");
+    site.call(&format!("{run} --connect-timeout 1 --schedule @yearly -- ./absent")).says(127, "not found");
+    site.shell("echo '#!/absent' > script; chmod +x script").ok();
+    site.call(&format!("{run} -- ./script")).says(127, "interpreter");
+    let port = crate::support::process::free_port();
+    site.call(&format!("{run} --backend redis://127.0.0.1:{port} --connect-timeout 1 -- true"))
+        .says(69, "cannot reach");
+    assert_eq!(pings(&paths), ["127", "127", "start", "127", "69"].map(|word| format!("/check/{word}")));
+    assert_eq!(site.log(), [127, 127, 127, 69].map(|code| format!("k not_started {code}")));
+}
+
+#[test]
+fn a_broken_host_does_not_alert_for_a_firing_that_another_runs() {
+    let (site, (url, paths)) = (Site::local(), ping_service());
+    let run = format!("run --key k --schedule @yearly --connect-timeout 60 --ping {url} {HOOK}");
+    let broken = site.spawn(&mut site.command(&format!("{run} -- ./absent")));
+    crate::support::wait_until("the miss", || !site.runs().is_empty());
+    site.call(&format!("{run} -- true")).ok();
+    broken.wait().says(127, "not found");
+    site.call(&format!("{run} -- ./absent")).says(127, "not found");
+    assert_eq!(pings(&paths), ["/check/start", "/check/0"]);
+    assert!(site.log().is_empty());
+}
+
+#[test]
+fn a_call_with_shards_sends_one_pair_with_its_worst_code() {
+    let (site, (url, paths)) = (Site::local(), ping_service());
+    let job = "echo shard $CRONLOCK_SHARD; exit $CRONLOCK_SHARD";
+    site.call(&format!("run --key 'a/b' --shards 2,5,0 --capture --ping {url}/{{key}} {HOOK} -c '{job}'"))
+        .exits(2);
+    assert_eq!(pings(&paths), ["/check/a%2Fb/start", "/check/a%2Fb/5 shard 5"]);
+    assert_eq!(site.log(), ["a/b failed 2", "a/b failed 5"]);
+}
+
+#[test]
+fn a_ping_is_repeated_after_a_timeout_and_without_a_body_that_is_refused() {
+    let answers =
+        |number, line: &str| (number > 0).then_some(if line.starts_with("POST") { 405 } else { 200 });
+    let (site, (url, paths)) = (Site::local(), ping_service_that(answers));
+    site.call(&format!("run --capture --ping {url} -- echo hello")).ok();
+    assert_eq!(pings(&paths), ["/check/start", "/check/start", "/check/0 hello", "/check/0"]);
+    site.call(&format!("run --capture --ping '{url}?status={{status}}&msg={{output}}' -c 'echo no; false'"))
+        .exits(1);
+    assert_eq!(pings(&paths), ["/check?status=down&msg=no%0A"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod hostile;
 mod lease;
 mod load;
 mod outages;
+mod output;
 mod process;
 mod recipes;
 mod recovery;

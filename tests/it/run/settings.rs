@@ -170,7 +170,7 @@ fn captured_output_holds_no_secret_that_we_know() {
         command.env("CRONLOCK_BACKEND", "redis://:hunter4%40x@a").env("PGPASSWORD", "hunter5");
         let output = site.spawn(command.args(["-c", script])).wait().exits(0);
         assert!(output.stdout.contains("hunter"), "the job's own output is left alone");
-        site.call("logs k").ok()
+        site.call("logs k").exits(0).stdout
     };
     let stored = run("env; cat config.toml secret member; echo ' hunter4@x'");
     assert!(stored.contains("CRONLOCK_BACKEND=redis://:***@a") && !stored.contains("hunter"), "{stored}");
