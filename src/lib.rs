@@ -21,4 +21,5 @@ pub mod schedule;
 pub mod store;
 pub mod text;
 pub mod timing;
+pub mod users;
 pub mod web;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs, slice};
 
 use clap::{ArgMatches, Args};
-use nix::unistd::{Group, geteuid};
+use nix::unistd::geteuid;
 use toml::{Table, Value};
 
 use crate::backend::Backend;
@@ -24,6 +24,7 @@ use crate::store::identity::StoreIdentity;
 use crate::store::retry::retry_until;
 use crate::store::url::may_hold_password;
 use crate::text::printable;
+use crate::users::group_named;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "init",
@@ -71,7 +72,7 @@ struct InitArgs {
 }
 
 fn parse_group(name: &str) -> std::result::Result<u32, &'static str> {
-    Ok(Group::from_name(name).ok().flatten().ok_or("there is no such group; create it first")?.gid.as_raw())
+    Ok(group_named(name).ok_or("there is no such group; create it first")?.as_raw())
 }
 
 fn main(matches: &ArgMatches) -> Result<Status> {

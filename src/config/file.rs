@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgAction, Command};
-use nix::unistd::{User, geteuid};
 use toml::{Table, Value};
 
 use super::layer::{Layer, Source};
 use super::options::options_command;
 use crate::lock::Key;
+use crate::users::User;
 
 pub const SYSTEM_PATH: &str = "/etc/cronlock/config.toml";
 /// From the home folder.
@@ -35,7 +35,7 @@ pub fn home() -> Option<PathBuf> {
     let is_closed = |home: &PathBuf| {
         fs::metadata(home.join(".")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     };
-    let own_home = || Some(User::from_uid(geteuid()).ok()??.dir);
+    let own_home = || Some(User::own()?.home.clone());
     std::env::home_dir().filter(|home| !is_closed(home)).or_else(own_home)
 }
 

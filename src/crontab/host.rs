@@ -6,9 +6,10 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{User, geteuid};
+use nix::unistd::geteuid;
 
 use super::format::Cron;
+use crate::users::User;
 
 pub const CRON_PATH: &[u8] = b"/usr/bin:/bin";
 
@@ -22,7 +23,7 @@ pub fn cron() -> Cron {
 }
 
 pub fn own_name() -> String {
-    User::from_uid(geteuid()).ok().flatten().map_or_else(|| geteuid().to_string(), |user| user.name)
+    User::own().map_or_else(|| geteuid().to_string(), |user| user.name.clone())
 }
 
 /// The local users' names, other than those that are programs too.

@@ -1,13 +1,13 @@
 //! A job's user, and what that user may read.
 
-use std::ffi::CString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Gid, User, geteuid, getgrouplist};
+use nix::unistd::{Gid, geteuid};
 
 use crate::config::file as config;
+use crate::users::User;
 
 pub struct Account {
     pub home: PathBuf,
@@ -17,9 +17,9 @@ pub struct Account {
 
 impl Account {
     pub fn named(name: &[u8]) -> Option<Self> {
-        let user = User::from_name(str::from_utf8(name).ok()?).ok()??;
-        let groups = getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
-        let home = config::home().filter(|_| user.uid == geteuid()).unwrap_or(user.dir);
+        let user = User::named(str::from_utf8(name).ok()?)?;
+        let groups = user.groups()?;
+        let home = config::home().filter(|_| user.uid == geteuid()).unwrap_or(user.home);
         Some(Self { home, uid: user.uid.as_raw(), groups })
     }
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{User, geteuid};
 
 use crate::store::sql_options;
 use crate::store::tls::{SslMode, TlsFiles};
 use crate::store::url::{Secret, Url};
+use crate::users::User;
 
 /// Options of other MySQL clients that neither choose a server nor add security.
 const IGNORED: &str = "allowMultiQueries allowPublicKeyRetrieval autoReconnect cachePrepStmts collation \
@@ -55,7 +55,7 @@ impl MysqlSettings {
         };
         Ok(Self {
             address,
-            user: user.or(url.user).or_else(|| Some(User::from_uid(geteuid()).ok()??.name)),
+            user: user.or(url.user).or_else(|| Some(User::own()?.name.clone())),
             password: url.password,
             database: database.into(),
             mode,

@@ -6,13 +6,13 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{User, geteuid};
 use postgres::config::ChannelBinding;
 
 use super::passfile;
 use crate::store::sql_options;
 use crate::store::tls::{SslMode, TlsFiles};
 use crate::store::url::{Secret, Url, UrlHost};
+use crate::users::User;
 
 /// Each option that has an effect, and the variable that stands in for it.
 const OPTIONS: [(&str, &str); 22] = [
@@ -90,11 +90,10 @@ impl PostgresHost {
 
 impl PostgresSettings {
     pub fn resolve(mut url: Url, env: VariableLookup) -> Result<Self> {
-        let account = || User::from_uid(geteuid()).ok().flatten();
-        let home = env("HOME").map(PathBuf::from).or_else(|| Some(account()?.dir));
+        let home = env("HOME").map(PathBuf::from).or_else(|| Some(User::own()?.home.clone()));
         let (schema, single_writer) = (take_schema(&mut url)?, sql_options::take_single_writer(&mut url)?);
         let given = LibpqOptions::gather(url, env, home)?;
-        let user = given.get("user").map(String::from).or_else(|| Some(account()?.name));
+        let user = given.get("user").map(String::from).or_else(|| Some(User::own()?.name.clone()));
         let user = user.context("this account has no name; give a user, as in postgres://USER@HOST/DB")?;
         let database = given.get("dbname").unwrap_or(&user).to_owned();
         let (mode, files) = given.tls()?;
