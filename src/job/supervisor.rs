@@ -10,7 +10,7 @@ use libc::{
     SIGCHLD, SIGCONT, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, signalfd_siginfo,
 };
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getpgid, getpid, getppid};
@@ -63,7 +63,7 @@ impl Supervisor {
     /// Call it before any thread is started, so that they all inherit the mask.
     pub fn new() -> io::Result<Self> {
         sys::use_one_heap();
-        let all = SigSet::all();
+        let all = sys::all_signals();
         let inherited = Inherited {
             mask: all.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
             child_ignored: sys::is_ignored(SIGCHLD),

@@ -64,6 +64,24 @@ pub fn in_new_session(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
 }
 
+/// Every signal that a caller can send. musl leaves out 34, which is RTMIN to the host's programs.
+/// It keeps that for changing the ids of a process with threads, which cronlock never does.
+pub fn all_signals() -> SigSet {
+    with_signal(SigSet::all(), 34)
+}
+
+/// As sigaddset(3), which in musl refuses 34.
+fn with_signal(set: SigSet, signal: c_int) -> SigSet {
+    const WIDTH: usize = libc::c_ulong::BITS as usize;
+    let bit = signal.clamp(1, libc::SIGRTMAX()) as usize - 1;
+    let mut set = *set.as_ref();
+    // SAFETY: on Linux a set is an array of words with a bit for each signal, and any bits are valid.
+    unsafe {
+        *(&raw mut set).cast::<libc::c_ulong>().add(bit / WIDTH) |= 1 << (bit % WIDTH);
+        SigSet::from_sigset_t_unchecked(set)
+    }
+}
+
 pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and a null new action only queries.
     unsafe {
@@ -97,8 +115,7 @@ pub fn raise_default(target: i32, signal: c_int) -> bool {
     kill(target, signal);
     // SAFETY: the set is initialised before it is used.
     unsafe {
-        let mut set: libc::sigset_t = *SigSet::empty().as_ref();
-        libc::sigaddset(&raw mut set, signal);
+        let mut set: libc::sigset_t = *with_signal(SigSet::empty(), signal).as_ref();
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
         libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
         libc::sigpending(&raw mut set) == 0 && libc::sigismember(&raw const set, libc::SIGCONT) == 1
@@ -122,7 +139,8 @@ pub fn reap() -> Result<Option<(Pid, ExitStatus)>, Errno> {
 /// Runs `body` in a copy of this process. It may allocate, but must take no other lock that
 /// another thread could have held, such as that of standard error.
 pub fn fork(body: impl FnOnce()) -> Result<Pid, Errno> {
-    // SAFETY: libc makes its allocator usable in the child, and the guard uses only that and system calls.
+    // SAFETY: glibc, and musl since 1.2.2, hold the allocator's lock over a fork and reset it in the
+    // child. The guard uses only the allocator and system calls.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(child),
         ForkResult::Child => {

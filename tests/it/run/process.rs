@@ -46,7 +46,8 @@ fn the_exit_status_is_the_jobs() {
     for code in [0, 1, 2, 75, 255] {
         assert_eq!(site.call(&format!("run -c 'exit {code}'")).exits(code).stderr, "");
     }
-    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, libc::SIGRTMAX()]
+    for signal in
+        [libc::SIGTERM, libc::SIGINT, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, 34, libc::SIGRTMAX()]
     {
         assert_eq!(
             site.call(&format!("run -c 'ulimit -c 0; kill -{signal} $$'")).status.signal(),
@@ -58,7 +59,7 @@ fn the_exit_status_is_the_jobs() {
 #[test]
 fn each_signal_arrives_once() {
     let site = Site::local();
-    let names = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "WINCH", "40"];
+    let names = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "WINCH", "34", "40"];
     let traps: String = names.iter().map(|name| format!("trap 'echo {name} >> log' {name}; ")).collect();
     let text = format!("{traps} mkfifo end; exec 3<> end; echo up > log; until read -r line <&3; do :; done");
     let holder = site.spawn(site.command("run -c").arg(text));
