@@ -9,6 +9,7 @@ mod forget;
 mod history;
 mod init;
 mod logs;
+mod manual;
 mod output;
 mod pause;
 mod rerun;
@@ -48,6 +49,8 @@ const SUBCOMMANDS: &[Subcommand] = &[
     serve::SUBCOMMAND,
     init::SUBCOMMAND,
     crontab::subcommand(|matches| crontab::main(matches, SUBCOMMANDS)),
+    manual::MANUAL,
+    manual::COMPLETIONS,
 ];
 
 pub fn command() -> Command {

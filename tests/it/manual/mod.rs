@@ -157,3 +157,28 @@ fn the_short_help_of_run_fits_one_screen_with_an_example() {
     assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80), "{help}");
     assert!(help.contains("Example"), "{help}");
 }
+
+#[test]
+fn the_binary_prints_the_pages_and_completions_that_it_was_built_with() {
+    let site = Site::local();
+    assert!(site.call("manual --into 'my pages'").ok().contains("pages under my pages"));
+    // While they are being rewritten, the binary has the old ones.
+    if std::env::var_os("CRONLOCK_BLESS").is_none() {
+        let script = format!(
+            r#"set -e; for page in '{ROOT}'/man/*; do
+                cronlock manual "$(basename "${{page%.*}}")" | cmp - "$page"
+                cmp "my pages/man${{page##*.}}/${{page##*/}}" "$page"
+            done
+            for pair in bash:cronlock.bash fish:cronlock.fish zsh:_cronlock; do
+                cronlock completions ${{pair%:*}} | cmp - '{ROOT}'/completions/${{pair#*:}}
+            done"#
+        );
+        site.shell(&script).ok();
+    }
+    assert!(site.call("manual").ok().starts_with(".TH CRONLOCK 1"));
+    assert!(site.call("manual crontab wrap").ok().starts_with(".TH CRONLOCK-CRONTAB-WRAP 1"));
+    assert!(site.call("manual run --json").ok().starts_with(r#"[{"name":"cronlock-run.1","text":".TH"#));
+    site.call("manual ../run").says(64, "no such page");
+    site.call("manual --into /dev/null").says(125, "cannot write /dev/null/man1/");
+    site.call("completions csh").says(64, "bash");
+}
