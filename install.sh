@@ -10,6 +10,7 @@ Usage: ./install.sh [--prefix DIR] [--binary FILE] [--uninstall]
   --binary FILE   install this binary, and build nothing
   --uninstall     remove what was installed; config files and locks stay
 
+In a release's tarball it installs the binary beside it. In a checkout it builds one.
 DESTDIR is put before the prefix. CARGO_TARGET_DIR says where to build.
 END
 }
@@ -81,7 +82,9 @@ fi
 if ! mkdir -p -- "$root/bin" 2>/dev/null || [ ! -w "$root/bin" ]; then
     fail 1 "cannot write to $root/bin; run this as root, or give --prefix \"\$HOME/.local\""
 fi
-if [ -z "$binary" ]; then
+if [ -z "$binary" ] && [ ! -e "$source/Cargo.toml" ]; then
+    binary=$source/cronlock
+elif [ -z "$binary" ]; then
     target=${CARGO_TARGET_DIR:-$source/target}
     case $target in /*) ;; *) target=$PWD/$target ;; esac
     binary=$target/release/cronlock
@@ -95,6 +98,11 @@ if [ -z "$binary" ]; then
 fi
 if [ ! -f "$binary" ] || [ ! -x "$binary" ]; then
     fail 1 "$binary is not an executable file; check --binary"
+fi
+# A binary for another machine must not replace one that works. A staged one may be meant for another.
+case $binary in /*) ;; *) binary=$PWD/$binary ;; esac
+if [ -z "${DESTDIR-}" ] && ! "$binary" --version >/dev/null 2>&1; then
+    fail 1 "$binary does not run here; take the release for $(uname -m), and unpack it where programs may run"
 fi
 
 each_file put

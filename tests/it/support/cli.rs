@@ -16,7 +16,11 @@ use super::store::{access, opener_of, timing};
 use super::{block_on, unique, wait_for, wait_until};
 use crate::servers::Backend;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_cronlock");
+/// To test another build, set CRONLOCK_BINARY for Cargo: the absolute path of a file named `cronlock`.
+pub const BINARY: &str = match option_env!("CRONLOCK_BINARY") {
+    Some(path) => path,
+    None => env!("CARGO_BIN_EXE_cronlock"),
+};
 
 /// A job whose work is done by a grandchild. It notes `start NAME` in the file `log`, leaves the
 /// grandchild's pid in `NAME.pid`, works until the file `NAME.end` or `end` exists, and notes
