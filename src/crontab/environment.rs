@@ -2,11 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use nix::unistd::User;
-
 use super::format::Cron;
 use super::host::{CRON_PATH, inherited_variables};
 use super::variables::assignment;
+use crate::users::User;
 
 /// For the line with this `number` in the crontab `text`. Later ones override earlier ones.
 pub fn environment(text: &[u8], number: usize, cron: Cron, user: &User) -> Vec<(Vec<u8>, Vec<u8>)> {
@@ -16,7 +15,7 @@ pub fn environment(text: &[u8], number: usize, cron: Cron, user: &User) -> Vec<(
 
     let mut all: Vec<(&[u8], &[u8])> = vec![(b"PATH", CRON_PATH)];
     all.extend(assignments(&inherited, usize::MAX).chain(assignments(&locale, usize::MAX)));
-    all.extend([(&b"SHELL"[..], &b"/bin/sh"[..]), (b"HOME", user.dir.as_os_str().as_bytes())]);
+    all.extend([(&b"SHELL"[..], &b"/bin/sh"[..]), (b"HOME", user.home.as_os_str().as_bytes())]);
     let lines_heeded = if cron == Cron::Supercronic { usize::MAX } else { number };
     let is_heeded = |name: &[u8]| cron != Cron::Busybox || matches!(name, b"SHELL" | b"PATH");
     all.extend(assignments(text, lines_heeded).filter(|(name, _)| is_heeded(name)));

@@ -6,8 +6,6 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use nix::unistd::User;
-
 use super::crontabs::Crontabs;
 use super::daemon::Daemon;
 use super::line::ParsedLine;
@@ -17,6 +15,7 @@ use crate::crontab::{Handover, contains, environment, host};
 use crate::exit::{Exit, OrExit, Result};
 use crate::lock::Key;
 use crate::schedule::{Schedule, Timetable, Zone};
+use crate::users::User;
 
 const LONGEST_SCRIPT: u64 = 1 << 20;
 
@@ -92,11 +91,11 @@ fn place_of(line: &ParsedLine) -> String {
 
 fn user_of(line: &ParsedLine) -> Option<User> {
     let name = line.user().map_or_else(host::own_name, |name| String::from_utf8_lossy(name).into());
-    User::from_name(&name).ok()?
+    User::named(&name)
 }
 
 fn folder_of(line: &ParsedLine, user: &User) -> PathBuf {
-    line.entry.variables.get("HOME").map_or(user.dir.clone(), |home| OsStr::from_bytes(home).into())
+    line.entry.variables.get("HOME").map_or(user.home.clone(), |home| OsStr::from_bytes(home).into())
 }
 
 fn do_the_same(one: &ParsedLine, other: &ParsedLine) -> bool {

@@ -65,7 +65,7 @@ pub fn in_new_session(command: &mut Command) {
 }
 
 /// Every signal that a caller can send. musl leaves out 34, which is RTMIN to the host's programs.
-/// It keeps that for changing the ids of a process with threads, which cronlock never does.
+/// It keeps that for changing the ids of a process with threads, which a supervisor never does.
 pub fn all_signals() -> SigSet {
     with_signal(SigSet::all(), 34)
 }

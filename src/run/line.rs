@@ -1,6 +1,6 @@
 //! Starting a crontab line as cron would, for `rerun`.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
@@ -9,13 +9,14 @@ use std::thread;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::wait::{WaitStatus, wait};
-use nix::unistd::{Pid, User, geteuid, initgroups, setgid, setuid};
+use nix::unistd::{Pid, geteuid, setgid, setgroups, setuid};
 
 use super::errand::{Calls, Dispatcher, Errand};
 use crate::exit::{Exit, Result, Status};
 use crate::firing::OwnLine;
 use crate::job::in_new_session;
 use crate::log::Log;
+use crate::users::User;
 
 /// Gives the status of the first of its calls for the key that failed, and otherwise the line's own.
 pub fn run_line(line: &OwnLine, errand: Errand, log: &Log) -> Result<Status> {
@@ -59,7 +60,7 @@ pub fn run_line(line: &OwnLine, errand: Errand, log: &Log) -> Result<Status> {
 }
 
 fn become_user(user: &User) -> io::Result<()> {
-    initgroups(&CString::new(user.name.as_str())?, user.gid)?;
+    setgroups(&user.groups().ok_or_else(|| io::Error::other("its groups cannot be read"))?)?;
     setgid(user.gid)?;
     Ok(setuid(user.uid)?)
 }

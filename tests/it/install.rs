@@ -99,6 +99,10 @@ fn an_account_that_only_nss_knows_has_its_home_name_and_groups() {
     let (own, roots) = wrapped.split_at(wrapped.len() / 2);
     assert!(own == roots && own.contains("--key"), "{wrapped}");
 
+    let script =
+        "echo \"@daily remote $PWD/bin/cronlock run --key k -- id -G\" > /etc/cron.d/k; cronlock rerun k";
+    assert_eq!(with_a_directory(&Site::local(), script), "70001 70002\n");
+
     let script = "cronlock init sqlite://$PWD/locks.db --group crew > /dev/null
         stat -c %g /etc/cronlock/config.toml";
     assert_eq!(with_a_directory(&Site::local(), script), "70002\n");
