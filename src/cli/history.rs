@@ -6,26 +6,30 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::{Cell, Form, line, table};
+use crate::cli::output::{Cell, Form, line, sparse_table};
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
 use crate::fleet::{Listing, Record, Search, Since, search_all};
-use crate::lock::Key;
+use crate::lock::{Key, Outcome};
 use crate::log::Log;
 use crate::text::span;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "history",
     about: "List runs, newest first",
-    arguments: Arguments::augment_args,
+    arguments: |command| {
+        Arguments::augment_args(command).mut_arg("node", |node| {
+            node.help("Only runs on this host").long_help(None).help_heading(None).hide_short_help(false)
+        })
+    },
     main,
 };
 
 const MOST_OF_ALL_KEYS: usize = 100;
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "KEY",
+    "FIRING/ID",
     "STARTED",
-    "RUN",
     "NODE",
     "OUTCOME",
     "EXIT",
@@ -33,8 +37,9 @@ const HEADINGS: [&str; 12] = [
     "WAITED",
     "ATTEMPT",
     "SHARD",
+    "RUN",
     "TOKEN",
-    "FIRING/ID",
+    "NOTE",
 ];
 
 #[derive(Args)]
@@ -42,7 +47,7 @@ struct Arguments {
     /// List the runs of this key only
     key: Option<Key>,
 
-    /// Only runs that failed, timed out, lost their lock, died or were missed
+    /// Only runs that failed, timed out, lost their lock or died, and firings that did not run
     #[arg(long)]
     failed: bool,
 
@@ -64,7 +69,10 @@ struct Arguments {
 fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, failed, since, limit, form, .. } = parse(matches)?;
     let most = limit.map_or(if key.is_some() { usize::MAX } else { MOST_OF_ALL_KEYS }, NonZeroUsize::get);
-    let search = Search { most, only_failures: failed, since };
+    // Only as a flag does it filter. In the config it names this host.
+    let node = matches.get_one::<String>("node").cloned();
+    let is_filtered = failed || since.is_some() || node.is_some();
+    let search = Search { most, only_failures: failed, since, node };
     let Listing { records, unreadable } = ask(matches, key.as_ref(), async |link, _| {
         if key.is_none() {
             return search_all(link, &search).await;
@@ -75,9 +83,9 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         })
     })?;
     let mut status = form.show(&records, || match &records[..] {
-        [] if failed || since.is_some() => line("No run matches."),
+        [] if is_filtered => line("No run matches."),
         [] => line("No run is on record."),
-        _ => table(HEADINGS, records.iter().map(row)),
+        _ => sparse_table(HEADINGS, records.iter().map(row)),
     })?;
     for (key, fault) in unreadable {
         status = Log::default().fail(Exit::No.because(format!("{key}: {fault}")));
@@ -85,20 +93,24 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     Ok(status)
 }
 
-fn row(record: &Record) -> [Cell; 12] {
+fn row(record: &Record) -> [Cell; 13] {
     let run = &record.run;
+    let has_run = !run.outcome.is_miss();
+    let series = run.series.map(|series| format!("{} firings since {}", series.count, series.first));
+    let notes: Vec<_> = series.into_iter().chain(run.reason.clone()).collect();
     [
         Cell::new(&record.key),
-        Cell::new(format!("{:.0}", run.started)),
-        Cell::new(record.short_id()),
-        Cell::new(&run.node),
+        Cell::or_dash(record.claim_id()),
+        Cell::or_dash((run.outcome != Outcome::Absent).then(|| format!("{:.0}", run.started))),
+        Cell::or_dash(Some(&run.node).filter(|node| !node.is_empty())),
         Cell::new(run.outcome).coloured(run.outcome),
         Cell::or_dash(run.exit_code),
         Cell::or_dash(record.elapsed().map(span)),
         Cell::or_dash((run.waited_ms > 0).then(|| span(Duration::from_millis(run.waited_ms)))),
-        Cell::new(run.attempt),
+        Cell::or_dash((run.attempt > 1).then_some(run.attempt)),
         Cell::or_dash(run.shard),
+        Cell::or_dash(has_run.then(|| record.short_id())),
         Cell::or_dash(run.token),
-        Cell::or_dash(record.claim_id()),
+        Cell::new(notes.join("; ")),
     ]
 }

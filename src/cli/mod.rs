@@ -7,6 +7,7 @@ mod doctor;
 mod drain;
 mod forget;
 mod history;
+mod hosts;
 mod init;
 mod logs;
 mod manual;
@@ -36,6 +37,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     run::SUBCOMMAND,
     rerun::SUBCOMMAND,
     status::SUBCOMMAND,
+    hosts::SUBCOMMAND,
     history::SUBCOMMAND,
     logs::SUBCOMMAND,
     stop::SUBCOMMAND,

@@ -9,6 +9,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::exit::{Exit, OrExit, Result, Status};
+use crate::fleet::Problem;
 use crate::lock::Outcome;
 use crate::text::printable;
 
@@ -94,9 +95,27 @@ impl Cell {
     }
 }
 
+/// What needs attention, after a blank line. It is empty if nothing does.
+pub fn attention<'a>(problems: impl Iterator<Item = &'a Problem>) -> String {
+    let item = |problem: &Problem| line(format!("  {}. See `{}`.", problem.text, problem.command));
+    let items: String = problems.map(item).collect();
+    if items.is_empty() { items } else { format!("\nNeeds attention:\n{items}") }
+}
+
 pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Cell; N]>) -> String {
-    let headings = headings.map(|heading| Cell::new(heading).coloured(Colour::Bold));
-    let rows: Vec<_> = iter::once(headings).chain(rows).collect();
+    lay_out(headings, rows.collect(), [true; N])
+}
+
+/// A table without the columns that have nothing in them.
+pub fn sparse_table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Cell; N]>) -> String {
+    let rows: Vec<_> = rows.collect();
+    let is_used = |column: usize| rows.iter().any(|row| !["", "-"].contains(&&*row[column].text));
+    let is_shown = std::array::from_fn(is_used);
+    lay_out(headings, rows, is_shown)
+}
+
+fn lay_out<const N: usize>(headings: [&str; N], mut rows: Vec<[Cell; N]>, is_shown: [bool; N]) -> String {
+    rows.insert(0, headings.map(|heading| Cell::new(heading).coloured(Colour::Bold)));
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].text.width()).max().unwrap_or(0));
     let in_colour = io::stdout().is_terminal()
@@ -105,7 +124,8 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Ce
 
     let mut table = String::new();
     for row in &rows {
-        for (Cell { text, colour }, width) in row.iter().zip(widths) {
+        for column in (0..N).filter(|column| is_shown[*column]) {
+            let (Cell { text, colour }, width) = (&row[column], widths[column]);
             match colour.filter(|_| in_colour && !text.is_empty()) {
                 Some(colour) => table += &format!("\x1b[{}m{text}\x1b[0m", colour as u8),
                 None => table += text,

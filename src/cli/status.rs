@@ -1,27 +1,37 @@
 //! `cronlock status`.
 
 use clap::{ArgMatches, Args};
+use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::{Cell, Colour, Form, line, print, table};
+use crate::cli::output::{Cell, Colour, Form, attention, line, print, table};
+use crate::clock::between;
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
-use crate::fleet::{Activity, Record, Summary, summaries};
+use crate::fleet::{Activity, Fleet, Problem, Record, Summary};
 use crate::lock::{Key, Outcome};
 use crate::text::span;
 use crate::web::metrics;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "status",
-    about: "Show what is running where, and how each job last ended",
+    about: "Show what is running where, how each job last ended, and what needs attention",
     arguments: Arguments::augment_args,
     main,
 };
 
+const HEADINGS: [&str; 9] =
+    ["KEY", "STATE", "HOLDER", "AGE", "WAITERS", "SCHEDULE", "NEXT", "LAST RESULT", "NOTE"];
+
 #[derive(Args)]
 struct Arguments {
-    /// Show this key only
+    /// Explain this job: why its last firing went as it did, and what to do
     key: Option<Key>,
+
+    /// Show only what needs attention, and exit 1 if anything does
+    #[arg(long, conflicts_with = "prometheus")]
+    check: bool,
 
     #[command(flatten)]
     form: Form,
@@ -34,27 +44,57 @@ struct Arguments {
     backend: BackendArgs,
 }
 
+#[derive(Serialize)]
+struct JobStatus<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    problems: Vec<&'a Problem>,
+}
+
 fn main(matches: &ArgMatches) -> Result<Status> {
-    let Arguments { key, form, prometheus, .. } = parse(matches)?;
-    let found = ask(matches, key.as_ref(), async |link, _| match key {
-        Some(_) => Ok(vec![link.summary().await?]),
-        None => summaries(&mut *link.store, link.timing.give_up_after).await,
+    let Arguments { key, check, form, prometheus, .. } = parse(matches)?;
+    let found = ask(matches, key.as_ref(), async |link, _| {
+        Fleet::read(&mut *link.store, link.timing.give_up_after).await
     });
     // An outage is a metric too.
     if prometheus && found.as_ref().is_err_and(|error| error.exit == Exit::Unavailable) {
         print(metrics::text(None))?;
     }
-    let keys = found?;
-    if prometheus {
-        return print(metrics::text(Some(&keys)));
+    let mut fleet = found?;
+    let unknown =
+        key.as_ref().filter(|key| fleet.job(key.as_str()).is_none()).map(|key| fleet.no_such_job(key));
+    if let Some(key) = &key {
+        fleet.narrow_to(key);
     }
-    form.show(&keys, || match &keys[..] {
-        [] => line("No job has run here yet. `cronlock doctor` shows which backend this is."),
-        _ => table(["KEY", "STATE", "HOLDER", "AGE", "WAITERS", "LAST RESULT", "NOTE"], keys.iter().map(row)),
+
+    if prometheus {
+        return print(metrics::text(Some(&fleet)));
+    }
+    if check {
+        return match unknown {
+            Some(text) if fleet.problems.is_empty() => Err(Exit::No.because(text)),
+            _ => check_all(&fleet, form),
+        };
+    }
+    let with_problems = |summary| JobStatus { summary, problems: fleet.problems_of(&summary.key).collect() };
+    let objects: Vec<_> = fleet.jobs.iter().filter(|_| form.json).map(with_problems).collect();
+    form.show(&objects, || {
+        let text = match (&fleet.jobs[..], unknown) {
+            (_, Some(text)) => line(text),
+            ([], _) => line("No job has run here yet. `cronlock doctor` shows which backend this is."),
+            ([job], _) if key.is_some() => explanation(job),
+            (jobs, _) => table(HEADINGS, jobs.iter().map(row)),
+        };
+        text + &attention(fleet.problems.iter())
     })
 }
 
-fn row(summary: &Summary) -> [Cell; 7] {
+fn check_all(fleet: &Fleet, form: Form) -> Result<Status> {
+    form.show(&fleet.problems, || attention(fleet.problems.iter()).trim_start().into())?;
+    Ok(if fleet.problems.is_empty() { Exit::Success } else { Exit::No }.into())
+}
+
+fn row(summary: &Summary) -> [Cell; 9] {
     let colour = match summary.state {
         Activity::Running => Colour::Cyan,
         Activity::Idle => Colour::Dim,
@@ -68,6 +108,8 @@ fn row(summary: &Summary) -> [Cell; 7] {
         Cell::or_dash(summary.holder()),
         Cell::or_dash(summary.holders.first().and_then(Record::elapsed).map(span)),
         Cell::new(summary.waiters),
+        Cell::or_dash(summary.schedule.as_ref()),
+        Cell::or_dash(summary.next_at.map(|next| relative(next, summary.now))),
         match &summary.last {
             Some(last) => Cell::new(result(last)).coloured(last.run.outcome),
             None => {
@@ -79,7 +121,42 @@ fn row(summary: &Summary) -> [Cell; 7] {
 }
 
 fn result(last: &Record) -> String {
-    let code = last.run.exit_code.filter(|_| last.run.outcome == Outcome::Failed);
+    let run = &last.run;
+    let code = run.exit_code.filter(|_| matches!(run.outcome, Outcome::Failed | Outcome::NotStarted));
     let code = code.map(|code| format!(" (exit {code})")).unwrap_or_default();
-    format!("{}{code} on {}, {} ago", last.run.outcome, last.run.node, span(last.ago()))
+    let node = if run.node.is_empty() { String::new() } else { format!(" on {}", run.node) };
+    format!("{}{code}{node}, {}", run.outcome, when(last))
+}
+
+fn when(record: &Record) -> String {
+    match record.ended() {
+        Some(ended) => relative(ended, record.now),
+        None => format!("started {}", relative(record.run.started, record.now)),
+    }
+}
+
+fn relative(time: Timestamp, now: Timestamp) -> String {
+    match time > now {
+        true => format!("in {}", span(between(now, time))),
+        false => format!("{} ago", span(between(time, now))),
+    }
+}
+
+fn explanation(job: &Summary) -> String {
+    let dated = |time: Timestamp| format!("{time:.0}, {}", relative(time, job.now));
+    let told = |record: &Record| format!("{} ({})", record.sentence(), when(record));
+    let mut facts = vec![("key", job.key.to_string()), ("state", job.state.as_str().into())];
+    let schedule = job.schedule.as_ref().zip(job.zone.as_ref());
+    facts.extend(schedule.map(|(schedule, zone)| ("schedule", format!("{schedule} ({zone})"))));
+    facts.extend(job.next_at.map(|next| (if job.overdue { "was due" } else { "next" }, dated(next))));
+    facts.extend((!job.hosts.is_empty()).then(|| ("hosts", job.hosts.join(", "))));
+    facts.extend(job.holders.iter().map(|holder| ("now", told(holder))));
+    facts.extend((job.waiters > 0).then(|| ("waiters", job.waiters.to_string())));
+    facts.extend(job.last.as_ref().map(|last| ("last", told(last))));
+    if job.last.as_ref().is_some_and(|last| last.run.outcome != Outcome::Succeeded) {
+        facts.push(("succeeded", job.last_success.map_or("never".into(), dated)));
+    }
+    facts.extend(job.notes().into_iter().map(|note| ("note", note)));
+    facts.extend(job.advice().into_iter().map(|advice| ("to do", advice)));
+    facts.iter().map(|(label, text)| line(format!("{label:<11}{text}"))).collect()
 }

@@ -11,6 +11,7 @@ use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::config::values::parse_positive_span;
 use crate::exit::{Exit, Result, Status};
+use crate::fleet::Fleet;
 use crate::lock::{Key, Run};
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -40,13 +41,22 @@ struct Arguments {
 
 fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, timeout: limit, form, .. } = parse(matches)?;
-    let (runs, are_gone) = ask(matches, Some(&key), async |link, backend| {
+    let stopped = ask(matches, Some(&key), async |link, backend| {
+        if link.view().await?.is_none() {
+            return Ok(Err(Fleet::read(&mut *link.store, link.timing.give_up_after)
+                .await?
+                .no_such_job(&key)));
+        }
         let runs = link.ask_to_stop(&backend.node).await?;
         let ids: Vec<_> = runs.iter().map(|run| run.run_id).collect();
         let gone = timeout(limit.unwrap_or(Duration::MAX), link.wait_until_gone(&ids)).await;
         let are_gone = gone.ok().transpose()?.is_some() || runs.is_empty();
-        Ok((runs, are_gone))
+        Ok(Ok((runs, are_gone)))
     })?;
+    let (runs, are_gone) = match stopped {
+        Ok(stopped) => stopped,
+        Err(unknown) => return form.show::<()>(&[], || line(unknown)),
+    };
     if !are_gone {
         let remedy = "the request stands, and `cronlock status` shows who still runs";
         return Err(Exit::TimedOut.because(format!("{key}: the job has not ended yet; {remedy}")));

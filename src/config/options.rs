@@ -298,6 +298,16 @@ pub struct ReportingOptions {
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
     pub grace: Option<Duration>,
 
+    /// Ask for attention only after N failures in a row [default: 1]
+    ///
+    /// `watch` and `status --check` go by it. A death, an overdue firing and a failed shard always count.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), hide_short_help = true)]
+    pub alert_after: Option<u32>,
+
+    /// Ask for attention when a run takes longer than this, but let it go on
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
+    pub warn_after: Option<Duration>,
+
     /// Report the start and the exit status, as healthchecks.io expects
     #[arg(long, value_name = "URL", hide_short_help = true)]
     pub ping: Option<String>,

@@ -13,10 +13,10 @@ use super::options::{MAX_SHARDS, OnLost, OnUnavailable, Options, RunArgs};
 use super::settings::Settings;
 use super::who;
 use crate::backend::Backend;
-use crate::clock::{Moment, between, later};
+use crate::clock::{Moment, between, later, millis};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
-use crate::lock::{Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
+use crate::lock::{Alerting, Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
 use crate::timing::{OutageLimits, ttl_for_period};
@@ -96,6 +96,10 @@ impl Plan {
             breaker: recovery
                 .breaker
                 .map(|failures| Breaker { failures, cooldown: recovery.breaker_cooldown }),
+            alerting: Alerting {
+                alert_after: reporting.alert_after,
+                warn_after_ms: reporting.warn_after.map(millis),
+            },
             routing: Routing {
                 jitter: routing.jitter.unwrap_or_default(),
                 prefer: routing.prefer.clone(),

@@ -1,14 +1,26 @@
-//! Looking at keys, and steering them from outside a run.
+//! One view of the jobs and the hosts, the alerts that follow from it, and steering from outside a run.
 
+mod diagnosis;
+mod drift;
+mod hidden;
+mod hosts;
+mod nearest;
 mod orders;
 mod output;
+mod overview;
+mod problem;
 mod runs;
+mod sighting;
 mod steering;
 mod summary;
 mod view;
 
+pub use self::hosts::HostSummary;
 pub use self::output::{Follower, Piece};
+pub use self::overview::{Fleet, HOST_GRACE};
+pub use self::problem::{Problem, ProblemKind};
 pub use self::runs::{Listing, Record, Search, Since, search_all};
+pub use self::sighting::{REPORT_EVERY, Visit, forget_host};
 pub use self::steering::Forgotten;
 pub use self::summary::{Activity, Paused, Progress, Summary, summaries};
 pub use self::view::{View, survey};

@@ -7,8 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::view::{View, survey};
+use super::view::{View, survey, unset_time_of_death};
 use crate::clock::between;
+use crate::lock::rules::misses::overdue_firings;
 use crate::lock::{ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, State, run_entry};
 use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result};
 use crate::text::parse_span;
@@ -29,9 +30,19 @@ impl Record {
         self.run.duration().or(age)
     }
 
-    /// The time since it ended, or failing that since it started.
-    pub fn ago(&self) -> Duration {
-        between(self.run.ended().unwrap_or(self.run.started), self.now)
+    /// When it ended or was missed. `None` while it runs, and for a death that is not on record yet.
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.run.ended().or(self.run.outcome.is_miss().then_some(self.run.started))
+    }
+
+    /// Whether this run does the work that a `failed` one left undone, as a retry or a standby does.
+    pub(super) fn takes_over_from(&self, failed: &Self) -> bool {
+        let (ours, theirs) = (&self.run, &failed.run);
+        // With no claim, only a death leaves work to take up. After a failure the next run is new work.
+        let has_work_left = theirs.claim_id.is_some() || theirs.lost_its_holder();
+        let is_same_work = has_work_left && ours.claim_id == theirs.claim_id && ours.shard == theirs.shard;
+        let is_unstarted_firing = theirs.outcome.is_miss() && ours.claim_id == theirs.claim_id;
+        ours.run_id == theirs.run_id || is_same_work || is_unstarted_firing
     }
 
     /// The firing or id, as `cronlock forget` takes it.
@@ -97,16 +108,17 @@ impl FromStr for Since {
 }
 
 /// Which runs are wanted.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Search {
     pub most: usize,
     pub only_failures: bool,
     pub since: Option<Since>,
+    pub node: Option<String>,
 }
 
 impl Search {
     pub fn latest(most: usize) -> Self {
-        Self { most, only_failures: false, since: None }
+        Self { most, only_failures: false, since: None, node: None }
     }
 
     fn earliest(&self, now: Timestamp) -> Timestamp {
@@ -134,13 +146,11 @@ impl Link {
     ) -> Result<Vec<Run>> {
         let running: Vec<_> = state.running().map(|holder| holder.run.clone()).collect();
         let is_running = |number: &u64| running.iter().any(|run| run.number == *number);
-        let mut numbers = state
-            .tally
-            .numbers
-            .clone()
-            .rev()
-            .take(MAX_KEPT_RUNS as usize)
-            .filter(|number| !is_running(number));
+        let kept = state.tally.numbers.clone();
+        // The record of a shard that failed outlives the others.
+        let older = state.tally.failed_shards.iter().map(|run| run.number).filter(|it| !kept.contains(it));
+        let newest = kept.clone().rev().take(MAX_KEPT_RUNS as usize);
+        let mut numbers = newest.chain(older).filter(|number| !is_running(number));
         let mut runs = Vec::new();
         while runs.len() < most {
             let names: Vec<_> = numbers.by_ref().take(MAX_ENTRIES_PER_CALL).map(run_entry).collect();
@@ -149,7 +159,9 @@ impl Link {
             }
             let txn = self.look(&names).await?;
             for name in &names {
-                runs.extend(txn.entry(name)?.filter(&wanted));
+                let mut run = txn.entry(name)?.filter(&wanted);
+                run.iter_mut().for_each(|run| unset_time_of_death(run, txn.now));
+                runs.extend(run);
             }
         }
         runs.extend(running.into_iter().filter(&wanted));
@@ -160,13 +172,22 @@ impl Link {
 
     /// The runs of this key, latest start first, for a view that has just been read.
     pub async fn search(&mut self, view: &View, search: &Search) -> Result<Vec<Record>> {
-        if search.only_failures && !view.state.tally.totals().keys().any(|outcome| outcome.is_failure()) {
-            return Ok(Vec::new());
+        let (state, earliest) = (&view.state, search.earliest(view.now));
+        let wanted = |run: &Run| {
+            run.started >= earliest
+                && (!search.only_failures || run.outcome.is_failure())
+                && search.node.as_ref().is_none_or(|node| run.node == *node)
+        };
+        let has_failures = state.tally.totals().keys().any(|outcome| outcome.is_failure());
+        let mut runs = match search.only_failures && !has_failures {
+            true => Vec::new(),
+            false => self.history_of(state, search.most, wanted).await?,
+        };
+        // Absent firings go on record only when a host comes again.
+        if let Some(absent) = overdue_firings(state, view.now).filter(wanted) {
+            runs.insert(runs.partition_point(|run| run.started > absent.started), absent);
+            runs.truncate(search.most);
         }
-        let earliest = search.earliest(view.now);
-        let wanted =
-            |run: &Run| run.started >= earliest && (!search.only_failures || run.outcome.is_failure());
-        let runs = self.history_of(&view.state, search.most, wanted).await?;
         Ok(runs.into_iter().map(|run| Record { key: self.key.clone(), run, now: view.now }).collect())
     }
 }
@@ -215,7 +236,9 @@ impl View {
     fn latest_start(&self) -> Timestamp {
         let State { token, holders, tally, .. } = &self.state;
         let admitted = Timestamp::from_microsecond(token.cast_signed()).unwrap_or(self.now);
-        let missed = tally.recent.contains(&Outcome::Missed).then_some(self.now);
+        let is_overdue = self.state.overdue_at.is_some_and(|time| time < self.now);
+        let has_miss = is_overdue || tally.open_miss.is_some() || tally.recent.contains(&Outcome::Missed);
+        let missed = has_miss.then_some(self.now);
         let retries = holders.iter().map(|holder| &holder.run).chain(&tally.last).map(|run| run.started);
         retries.chain(missed).fold(admitted, Timestamp::max)
     }

@@ -9,10 +9,13 @@ use serde::{Serialize, Serializer};
 
 use super::runs::Record;
 use super::view::{View, survey};
-use crate::clock::{between, millis};
-use crate::lock::{Key, Link, Outcome, Run, State};
+use crate::clock::{between, later, millis};
+use crate::lock::{ClaimId, Key, Link, Outcome, Run, State};
 use crate::store::{Result, Store};
 use crate::text::span;
+
+/// Firings are by the hosts' clocks, and the times that they are compared with are by the store's.
+const CLOCK_SLACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -60,8 +63,14 @@ pub struct Summary {
     pub failures_in_a_row: u32,
     /// Its cron expressions, with commas and a space between them.
     pub schedule: Option<String>,
+    /// The time zone of its schedule.
+    pub zone: Option<String>,
     /// The firing after the last one that a host came for.
     pub next_at: Option<Timestamp>,
+    /// The hosts that come for it. Only a [`Fleet`](super::Fleet) knows them.
+    pub hosts: Vec<String>,
+    pub alert_after: u32,
+    pub warn_after_ms: Option<u64>,
     pub overdue: bool,
     pub overdue_at: Option<Timestamp>,
     /// Oldest first.
@@ -70,6 +79,8 @@ pub struct Summary {
     pub total_waited_ms: u64,
     /// Why the record is unreadable.
     pub error: Option<String>,
+    #[serde(skip)]
+    latest_firing: Option<Timestamp>,
     /// The store's clock.
     #[serde(skip)]
     pub now: Timestamp,
@@ -97,6 +108,11 @@ pub async fn summaries(store: &mut dyn Store, limit: Duration) -> Result<Vec<Sum
     Ok(survey(store, limit).await?.into_iter().map(|(key, view)| Summary::new(key, view)).collect())
 }
 
+/// `jobs` are in order of key.
+pub(super) fn find_job<'a>(jobs: &'a [Summary], key: &str) -> Option<&'a Summary> {
+    jobs.get(jobs.binary_search_by(|job| job.key.as_str().cmp(key)).ok()?)
+}
+
 impl Link {
     /// A key that has never been used is idle.
     pub async fn summary(&mut self) -> Result<Summary> {
@@ -120,6 +136,7 @@ impl Summary {
             breaker: pause.breaker,
         });
         let holds = state.holders.iter().filter(|holder| !holder.is_running());
+        let Expectation { latest_firing, next_at, overdue_at } = Expectation::of(&state);
         Self {
             state: match (&error, holders.first(), &pause) {
                 (Some(_), ..) => Activity::Unreadable,
@@ -132,12 +149,17 @@ impl Summary {
             shards: Progress::of(&state),
             hold_until: holds.filter_map(|holder| holder.hold_until).max(),
             // A paused job is not expected to run.
-            overdue: pause.is_none() && state.overdue_at.is_some_and(|time| time < now),
-            overdue_at: state.overdue_at,
+            overdue: pause.is_none() && overdue_at.is_some_and(|time| time < now),
+            overdue_at,
             last: state.tally.latest_result().cloned().map(record),
             totals: state.tally.totals(),
             schedule: state.calendar.as_ref().map(|calendar| calendar.schedules.join(", ")),
-            next_at: state.calendar.as_ref().and_then(|calendar| calendar.next),
+            zone: state.calendar.as_ref().map(|calendar| calendar.zone.clone()),
+            latest_firing,
+            next_at,
+            hosts: Vec::new(),
+            alert_after: state.alerting.alert_after.unwrap_or(1),
+            warn_after_ms: state.alerting.warn_after_ms,
             last_success: state.tally.last_success,
             failures_in_a_row: state.tally.failures_in_a_row,
             recent: state.tally.recent,
@@ -150,8 +172,16 @@ impl Summary {
         }
     }
 
+    /// Whether its latest result is a failure, and nobody is trying the same work again.
     pub fn is_failing(&self) -> bool {
-        self.last.as_ref().is_some_and(|last| last.run.outcome.is_failure())
+        self.last.as_ref().is_some_and(|last| {
+            last.run.outcome.is_failure() && !self.holders.iter().any(|holder| holder.takes_over_from(last))
+        })
+    }
+
+    /// Whether some host has come for a firing at or after `time`.
+    pub(super) fn has_fired(&self, time: Timestamp) -> bool {
+        self.latest_firing.is_some_and(|latest| later(latest, CLOCK_SLACK) >= time)
     }
 
     /// The oldest holder's node, and how many more holders there are.
@@ -185,6 +215,38 @@ impl Summary {
             pause,
         ];
         notes.into_iter().flatten().collect()
+    }
+}
+
+/// Which firing a job is waiting for.
+struct Expectation {
+    /// The latest that a host came for.
+    latest_firing: Option<Timestamp>,
+    next_at: Option<Timestamp>,
+    overdue_at: Option<Timestamp>,
+}
+
+impl Expectation {
+    fn of(state: &State) -> Self {
+        let Some(calendar) = &state.calendar else {
+            let overdue_at = state.overdue_at.filter(|_| state.queue.is_empty());
+            return Self { latest_firing: None, next_at: None, overdue_at };
+        };
+        // The calendar is not moved on by a firing that still waits, or that release 0.1.1 took.
+        let claimed = state.claims.keys().filter_map(|entry| ClaimId::firing_of_entry(entry));
+        let waiting = state.queue.iter().filter_map(|waiter| waiter.claim_id.as_ref()?.firing());
+        let seen = claimed.chain(waiting).chain(state.tally.missed.iter().copied());
+        let latest = seen.fold(calendar.latest, Timestamp::max);
+        let (mut next_at, mut overdue_at) = (calendar.next, state.overdue_at);
+        if let Some(passed) = calendar.next.filter(|next| *next <= latest) {
+            next_at = calendar.timetable().after(latest);
+            // Under --schedule, release 0.1.1 does move the time at which the job is overdue.
+            overdue_at = next_at.zip(overdue_at).map(|(next, stored)| match stored > next {
+                true => stored,
+                false => later(next, between(passed, stored)),
+            });
+        }
+        Self { latest_firing: Some(latest), next_at, overdue_at }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::lock::{Key, Link, State, Txn};
+use crate::lock::{Key, Link, Run, State, Txn};
 use crate::store::retry::retry_until;
 use crate::store::{Result, Snapshot, Store};
 
@@ -20,16 +20,35 @@ impl View {
     pub(super) fn of(snapshot: Snapshot) -> Result<Self> {
         let mut txn = Txn::new(snapshot)?;
         txn.reap_expired(None)?;
-        Ok(Self { state: txn.state, now: txn.now })
+        let Txn { mut state, now, .. } = txn;
+        for run in state.tally.last.iter_mut().chain(&mut state.tally.failed_shards) {
+            unset_time_of_death(run, now);
+        }
+        Ok(Self { state, now })
     }
+}
+
+/// A death that only our own read at `now` has found is on no record, so its time is not known.
+pub(super) fn unset_time_of_death(run: &mut Run, now: Timestamp) {
+    run.found_dead = run.found_dead.filter(|found| *found != now);
 }
 
 /// Every key of the namespace, in order. One that cannot be read does not hide the others.
 pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Result<View>)>> {
+    Ok(views(scan(store, limit).await?).collect())
+}
+
+/// All that the store has, in order of key.
+pub(super) async fn scan(store: &mut dyn Store, limit: Duration) -> Result<Vec<(String, Snapshot)>> {
     let mut found = retry_until(limit, async || store.scan().await).await?;
     found.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(found)
+}
+
+/// The jobs among what was `found`.
+pub(super) fn views(found: Vec<(String, Snapshot)>) -> impl Iterator<Item = (Key, Result<View>)> {
     let used = found.into_iter().filter(|(_, snapshot)| snapshot.used_state().is_some());
-    Ok(used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, View::of(snapshot)))).collect())
+    used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, View::of(snapshot))))
 }
 
 impl Link {

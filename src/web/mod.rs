@@ -54,7 +54,7 @@ impl Dashboard {
             "/" => self.front_page(request).await,
             "/job" => self.job_page(request).await,
             "/metrics" => {
-                let text = metrics::text(self.reader.keys().await.ok().as_deref());
+                let text = metrics::text(self.reader.fleet().await.ok().as_deref());
                 Ok(Response::new(Code::Ok, metrics::CONTENT_TYPE, text))
             }
             "/healthz" => Ok(match self.reader.ping().await {
@@ -73,7 +73,10 @@ impl Dashboard {
 
     async fn front_page(&self, request: &Request) -> Result<Response> {
         let [text, group] = ["q", "show"].map(|name| request.parameter(name).unwrap_or_default());
-        Ok(Response::html(Code::Ok, pages::front(&self.place, &self.reader.keys().await?, &text, &group)))
+        Ok(Response::html(
+            Code::Ok,
+            pages::front(&self.place, &self.reader.fleet().await?.jobs, &text, &group),
+        ))
     }
 
     async fn job_page(&self, request: &Request) -> Result<Response> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::Mutex;
 
-use crate::fleet::{Record, Search, Summary, summaries};
+use crate::fleet::{Fleet, Record, Search, Summary};
 use crate::lock::{Key, Link};
 use crate::store::{Fault, Result};
 
@@ -25,7 +25,7 @@ pub struct Reader {
     /// The last outage, and when it was seen.
     outage: RefCell<Option<(Instant, Fault)>>,
     /// The last scan, and when it began.
-    scan: RefCell<Option<(Instant, Rc<[Summary]>)>>,
+    scan: RefCell<Option<(Instant, Rc<Fleet>)>>,
 }
 
 impl Reader {
@@ -53,17 +53,17 @@ impl Reader {
     }
 
     /// Never older than the request: it shares only a scan that began after it was made.
-    pub async fn keys(&self) -> Result<Rc<[Summary]>> {
+    pub async fn fleet(&self) -> Result<Rc<Fleet>> {
         let asked = Instant::now();
         self.take_turn(async |link| {
-            let (began, keys) = match self.scan.take().filter(|(began, _)| *began > asked) {
+            let (began, fleet) = match self.scan.take().filter(|(began, _)| *began > asked) {
                 Some(scan) => scan,
                 None => {
-                    (Instant::now(), summaries(&mut *link.store, link.timing.give_up_after).await?.into())
+                    (Instant::now(), Fleet::read(&mut *link.store, link.timing.give_up_after).await?.into())
                 }
             };
-            self.scan.replace(Some((began, keys.clone())));
-            Ok(keys)
+            self.scan.replace(Some((began, fleet.clone())));
+            Ok(fleet)
         })
         .await
     }

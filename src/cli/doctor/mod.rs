@@ -1,5 +1,6 @@
 //! `cronlock doctor`.
 
+mod hosts;
 mod probe;
 mod settings;
 
@@ -13,11 +14,12 @@ use crate::cli::command::{Subcommand, block_on, parse, unused_key};
 use crate::cli::output::{Cell, Colour, Form, table};
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
+use crate::fleet::Fleet;
 use crate::lock::Key;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "doctor",
-    about: "Check the settings, the backend and the clocks",
+    about: "Check the settings, the backend, the clocks and the hosts",
     arguments: Arguments::augment_args,
     main,
 };
@@ -73,7 +75,13 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let Setup { backend, ttl, mut checks } = Setup::examine(matches, key.as_ref())?;
     let failure = block_on(async {
         let mut link = backend.link(&unused_key()?);
-        let result = probe::examine(&mut link, &backend.node, ttl, &mut checks).await;
+        let result = async {
+            probe::examine(&mut link, &backend.node, ttl, &mut checks).await?;
+            let fleet = Fleet::read(&mut *link.store, link.timing.give_up_after).await?;
+            checks.extend(hosts::examine(&fleet, &backend));
+            Ok(())
+        }
+        .await;
         link.close().await;
         Ok(result.err().map(|fault| backend.error(&fault)))
     })?;

@@ -22,8 +22,12 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 /// A ZooKeeper ensemble keeps a little of the TTL back.
 const TTL_TOLERANCE: f64 = 0.05;
 /// The runs that tell which zones hosts are in: enough to include a weekly job.
-const RECENT_RUNS: Search =
-    Search { most: 2000, only_failures: false, since: Some(Since::Ago(Duration::from_hours(8 * 24))) };
+const RECENT_RUNS: Search = Search {
+    node: None,
+    most: 2000,
+    only_failures: false,
+    since: Some(Since::Ago(Duration::from_hours(8 * 24))),
+};
 
 /// The link's key must be one to throw away. What was found before a fault stays in `checks`.
 pub async fn examine(link: &mut Link, node: &str, ttl: Duration, checks: &mut Vec<Check>) -> Result<()> {

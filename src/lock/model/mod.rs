@@ -1,5 +1,6 @@
 //! What is stored, and what a run asks for. Stored field names never change.
 
+mod alerting;
 mod calendar;
 mod claim;
 mod claim_id;
@@ -16,6 +17,7 @@ mod results;
 mod state;
 mod tally;
 
+pub use self::alerting::Alerting;
 pub use self::calendar::{Calendar, ZoneMark};
 pub use self::claim::{Claim, Shard};
 pub use self::claim_id::ClaimId;

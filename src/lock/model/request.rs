@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::alerting::Alerting;
 use super::claim_id::ClaimId;
 use super::mode::Mode;
 use crate::clock::{Moment, between};
@@ -38,6 +39,7 @@ pub struct Request {
     /// Keep the key at least this long after the start.
     pub hold: Duration,
     pub breaker: Option<Breaker>,
+    pub alerting: Alerting,
     pub routing: Routing,
     /// How many runs the key's history keeps. `None` leaves it as it is.
     pub keep_runs: Option<u32>,
@@ -69,6 +71,7 @@ impl Request {
             failover: false,
             hold: Duration::ZERO,
             breaker: None,
+            alerting: Alerting::default(),
             routing: Routing::default(),
             keep_runs: None,
             by_hand: None,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::alerting::Alerting;
 use super::calendar::{Calendar, ZoneMark};
 use super::claim::{Claim, Shard};
 use super::claim_id::ClaimId;
@@ -43,6 +44,8 @@ pub struct State {
     /// When the job counts as overdue, unless a later firing has been seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub alerting: Alerting,
     /// One for each offset from UTC that the job has lately run at.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<ZoneMark>,

@@ -43,6 +43,7 @@ impl Candidate<'_> {
         let state = &mut txn.state;
         state.token = above(state.token, now);
         state.admitted = state.token;
+        state.alerting.update(request.alerting, run.firing().is_some());
         run.token = Some(state.token);
         run.shard = request.mode.shards().map(|_| offer.shard.index);
         run.attempt = offer.shard.attempts.saturating_add(1);

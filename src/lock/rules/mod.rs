@@ -22,4 +22,4 @@ pub use self::misses::Miss;
 pub use self::release::Report;
 pub use self::renewal::Loss;
 pub use self::results::ClaimResult;
-pub use self::txn::{Edit, Txn};
+pub use self::txn::{Edit, Txn, above};

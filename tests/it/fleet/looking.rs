@@ -16,7 +16,7 @@ fn a_key_never_used_is_idle_and_has_no_runs() {
     let site = Site::local();
     assert!(objects(&site, "status").is_empty() && objects(&site, "history k").is_empty());
     assert_eq!((&status(&site)["state"], &status(&site)["last"]), (&json!("idle"), &json!(null)));
-    assert_has(&site.call("status k").ok(), &["never run"]);
+    assert_has(&site.call("status k").ok(), &["k: no job has run under this key"]);
     site.call("logs k").says(1, "no such run");
 }
 

@@ -48,7 +48,8 @@ fn keys_reasons_and_output_stay_text() {
         &metrics,
         &[r#"cronlock_runs_total{key="<x>\"\\&",outcome="succeeded"} 1"#, "cronlock_backend_up 1\n"],
     );
-    assert_eq!(metrics, site.call("status --prometheus").ok());
+    let timeless = |text: &str| text.split_once("# HELP cronlock_backend_up").unwrap().1.to_string();
+    assert_eq!(timeless(&metrics), timeless(&site.call("status --prometheus").ok()));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::support::wait_until;
 #[test]
 fn stop_frees_nothing_under_a_job_that_lives_on() {
     let site = Site::local();
-    assert_has(&site.call("stop k").ok(), &["nothing is running"]);
+    assert_has(&site.call("stop k").ok(), &["no job has run under this key"]);
     assert!(objects(&site, "status").is_empty());
 
     let job = r#"'trap "echo asked >> log" TERM; echo $$ > a.pid; while [ ! -e end ] && [ -e a.pid ]; do sleep 0.05; done'"#;

@@ -1,0 +1,129 @@
+//! The hosts of the fleet, by what they have reported and by the runs on record.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::problem::{Problem, ProblemKind};
+use super::sighting::HostRecord;
+use super::summary::{Summary, find_job};
+use crate::clock::later;
+use crate::lock::{Drain, Orders, Outcome};
+
+/// Scripts depend on the names of these fields.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct HostSummary {
+    pub node: String,
+    pub last_seen: Timestamp,
+    /// `None`, like the next two, for a host that is known only by its runs, as 0.1.1 is.
+    pub version: Option<String>,
+    pub zone: Option<String>,
+    /// How far its clock is ahead of the store's.
+    pub clock_offset_ms: Option<i64>,
+    /// The keys that it comes for, in order.
+    pub jobs: Vec<String>,
+    /// The keys that it is running now.
+    pub running: Vec<String>,
+    /// The keys in its crontabs that have no record.
+    pub never_run: Vec<String>,
+    /// When it should next be seen.
+    pub due_at: Option<Timestamp>,
+    /// That time is more than the grace ago.
+    pub silent: bool,
+    /// It takes no new work, and is not missed if it stays away.
+    pub drained: Option<Drain>,
+    /// How it differs from the others, in a few words each.
+    pub differences: Vec<String>,
+}
+
+/// By node. `jobs` are in order.
+pub(super) fn hosts(
+    records: &[HostRecord],
+    jobs: &[Summary],
+    orders: &Orders,
+    now: Timestamp,
+    grace: Duration,
+) -> BTreeMap<String, HostSummary> {
+    let mut hosts: BTreeMap<_, _> =
+        records.iter().map(|record| (record.node.clone(), HostSummary::new(record, jobs))).collect();
+    for job in jobs {
+        for record in job.holders.iter().chain(&job.last) {
+            let run = &record.run;
+            // A run with no firing may have been started by hand, on somebody's laptop.
+            let is_member = hosts.contains_key(&run.node) || run.firing().is_some();
+            if !is_member || run.node.is_empty() {
+                continue;
+            }
+            let blank = || HostSummary { node: run.node.clone(), ..HostSummary::default() };
+            let host = hosts.entry(run.node.clone()).or_insert_with(blank);
+            let seen = match run.outcome {
+                Outcome::Running => now,
+                // Its death was found by another host.
+                _ if run.duration_ms.is_none() => run.started,
+                _ => run.ended().unwrap_or(run.started),
+            };
+            host.last_seen = host.last_seen.max(seen);
+            if run.outcome == Outcome::Running {
+                host.running.push(job.key.to_string());
+            }
+            if host.version.is_none() {
+                host.jobs.push(job.key.to_string());
+            }
+        }
+    }
+    for record in records {
+        let Some(host) = hosts.get_mut(&record.node) else { continue };
+        // A firing that no host came for says nothing of this one: the line may be gone everywhere.
+        let firings = record.jobs.iter().filter_map(|(key, sighting)| {
+            sighting
+                .due
+                .filter(|due| *due > now || find_job(jobs, key).is_some_and(|job| job.has_fired(*due)))
+        });
+        host.due_at = firings.chain(record.watch_due).filter(|due| *due > host.last_seen).min();
+        host.silent = host.due_at.is_some_and(|due| now > later(due, grace));
+    }
+    for host in hosts.values_mut() {
+        host.drained = orders.drained.get(&host.node).cloned();
+        host.jobs.dedup();
+        host.running.dedup();
+    }
+    hosts
+}
+
+impl HostSummary {
+    /// Its `jobs` are added once they have been compared with the other hosts'.
+    fn new(record: &HostRecord, jobs: &[Summary]) -> Self {
+        let listed = record.unrun.values().flat_map(BTreeMap::keys);
+        let mut never_run: Vec<_> = listed.filter(|key| find_job(jobs, key).is_none()).cloned().collect();
+        never_run.sort();
+        never_run.dedup();
+        Self {
+            node: record.node.clone(),
+            last_seen: record.seen,
+            version: Some(record.version.clone()),
+            zone: record.zone.clone(),
+            clock_offset_ms: Some(record.clock_offset_ms),
+            never_run,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn silence(&self, grace: Duration) -> Option<Problem> {
+        let due = self.due_at.filter(|_| self.silent && self.drained.is_none())?;
+        Some(Problem {
+            kind: ProblemKind::HostSilent,
+            key: None,
+            node: Some(self.node.clone()),
+            since: Some(later(due, grace)),
+            text: format!(
+                "{} has not come since {:.0}: it is down, its lines are gone, or it uses another \
+                 backend and runs the same jobs a second time",
+                self.node, self.last_seen
+            ),
+            command: "cronlock hosts".into(),
+            run: None,
+        })
+    }
+}
