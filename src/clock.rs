@@ -45,3 +45,21 @@ pub fn between(earlier: Timestamp, time: Timestamp) -> Duration {
 pub fn millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }
+
+/// The time of a server that tells only whole seconds. The host's clock supplies the rest.
+pub fn within_second(host: Timestamp, second: Timestamp) -> Timestamp {
+    host.clamp(second, later(second, Duration::from_micros(999_999)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_clock_counts_only_within_the_servers_second() {
+        let at = |micros| Timestamp::from_microsecond(micros).unwrap();
+        for (host, expected) in [(1, 7_000_000), (7_250_000, 7_250_000), (600_000_000, 7_999_999)] {
+            assert_eq!(within_second(at(host), at(7_000_000)), at(expected));
+        }
+    }
+}

@@ -8,8 +8,19 @@ use std::path::{Path, PathBuf};
 use super::url::{Url, decode};
 
 /// Options that say where the server is, and options that choose among its databases.
-const SERVER_OPTIONS: [&str; 9] =
-    ["endpoint", "host", "hostaddr", "port", "server", "service", "socket", "socketPath", "unix_socket"];
+const SERVER_OPTIONS: [&str; 11] = [
+    "context",
+    "endpoint",
+    "host",
+    "hostaddr",
+    "kubeconfig",
+    "port",
+    "server",
+    "service",
+    "socket",
+    "socketPath",
+    "unix_socket",
+];
 const DATABASE_OPTIONS: [&str; 8] =
     ["currentSchema", "db", "database", "defaultDatabase", "dbname", "options", "schema", "user"];
 
@@ -66,7 +77,7 @@ impl StoreIdentity {
             "redis" => {
                 parts = parts.join("/").split('/').filter(|part| *part != "0").map(String::from).collect()
             }
-            "etcd" | "zk" => parts.retain(|part| part != "cronlock"),
+            "etcd" | "s3" | "zk" => parts.retain(|part| part != "cronlock"),
             // A shared pooler chooses the server by the user's name.
             "postgres" | "mysql" => parts.extend(url.user),
             _ => {}
@@ -117,6 +128,7 @@ mod tests {
             ("postgres://me@[::1]/d", "postgresql://me@localhost:5432/d?sslmode=require"),
             ("mysql://a/d", "mariadb://a:3306/d"),
             ("etcd://a,b", "etcd://b:2379/cronlock/"),
+            ("s3://b", "s3://key:secret@b/cronlock?region=eu-west-1"),
         ] {
             assert!(same(a, b), "{a} {b}");
         }
@@ -129,6 +141,8 @@ mod tests {
             ("postgres://one@pooler/d", "postgres://two@pooler/d"),
             ("mysql://localhost/d?unix_socket=/a", "mysql://localhost/d?unix_socket=/b"),
             ("sqlite:///a", "sqlite:///b"),
+            ("s3://b?endpoint=https://one", "s3://b?endpoint=https://two"),
+            ("kubernetes://jobs?context=one", "kubernetes://jobs?context=two"),
         ] {
             assert!(!same(a, b), "{a} {b}");
         }

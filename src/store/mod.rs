@@ -3,12 +3,15 @@
 mod access;
 pub mod blocking;
 mod combine;
+pub mod conditional;
 #[cfg(feature = "etcd")]
 mod etcd;
 pub mod fallback;
 mod host;
 pub mod identity;
 mod interface;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 pub mod mask;
 pub mod memory;
 #[cfg(feature = "mysql")]
@@ -22,11 +25,15 @@ pub mod record;
 #[cfg(feature = "redis")]
 mod redis;
 pub mod retry;
+#[cfg(feature = "s3")]
+mod s3;
 mod secret;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql_options;
 mod sqlite;
 pub mod tls;
+#[cfg(any(feature = "etcd", feature = "kubernetes", feature = "s3"))]
+mod transport;
 pub mod twins;
 pub mod url;
 #[cfg(feature = "zookeeper")]

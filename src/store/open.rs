@@ -31,6 +31,10 @@ pub fn opener(text: &str, access: &Access) -> Result<Opener> {
         "zk" | "zks" => super::zookeeper::opener,
         #[cfg(feature = "etcd")]
         "etcd" | "etcds" => super::etcd::opener,
+        #[cfg(feature = "s3")]
+        "s3" => super::s3::opener,
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" => super::kubernetes::opener,
         _ => unknown_scheme,
     };
     open(Url::parse(text, access.password.as_ref())?, access)
@@ -39,7 +43,7 @@ pub fn opener(text: &str, access: &Access) -> Result<Opener> {
 fn unknown_scheme(url: Url, _: &Access) -> Result<Opener> {
     bail!(
         "this build has no {}:// backend; a full build has sqlite, redis, rediss, redis+unix, \
-         redis+sentinel, redis+cluster, postgres, mysql, zk, etcd and etcds",
+         redis+sentinel, redis+cluster, postgres, mysql, zk, etcd, etcds, s3 and kubernetes",
         url.scheme
     )
 }

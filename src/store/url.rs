@@ -44,8 +44,10 @@ impl Url {
             scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'),
             "the URL must start with a scheme such as redis://"
         );
+        // An option may name a server by its own URL.
+        let without_servers = rest.replace("=https://", "=").replace("=http://", "=");
         ensure!(
-            !rest.contains("://") && !rest.contains(char::is_whitespace),
+            !without_servers.contains("://") && !rest.contains(char::is_whitespace),
             "give one URL without spaces; for a quorum, repeat --backend or use a list in the config"
         );
         ensure!(rest.split('%').skip(1).all(starts_with_escape), "the URL has a bad % escape; {ENCODE_IT}");

@@ -4,15 +4,16 @@ use std::io::{ErrorKind, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Deserializer, Value, json};
 use ureq::http::{Response, StatusCode, Uri};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{Connector, TcpConnector};
 use ureq::{Agent, Body};
 
-use super::transport::TlsConnector;
+use crate::clock::within_second;
 use crate::store::tls::ClientTls;
+use crate::store::transport::TlsConnector;
 use crate::store::url::Secret;
 use crate::store::{Fault, Result, tls};
 
@@ -273,23 +274,5 @@ fn checked(mut body: Value) -> GatewayResult<Value> {
     match body["error"]["message"].as_str().or(body["message"].as_str()) {
         Some(message) => Err(GatewayError::Server(message.into())),
         None => Ok(body.get_mut("result").map(Value::take).unwrap_or(body)),
-    }
-}
-
-/// etcd tells the time only in whole seconds, so the host's clock supplies the rest.
-fn within_second(host: Timestamp, second: Timestamp) -> Timestamp {
-    host.clamp(second, second.checked_add(SignedDuration::from_micros(999_999)).unwrap_or(second))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_host_clock_counts_only_within_the_servers_second() {
-        let at = |micros| Timestamp::from_microsecond(micros).unwrap();
-        for (host, expected) in [(1, 7_000_000), (7_250_000, 7_250_000), (600_000_000, 7_999_999)] {
-            assert_eq!(within_second(at(host), at(7_000_000)), at(expected));
-        }
     }
 }

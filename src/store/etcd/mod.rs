@@ -5,6 +5,5 @@ mod gateway;
 mod inspect;
 mod json;
 mod open;
-mod transport;
 
 pub use self::open::opener;

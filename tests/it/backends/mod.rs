@@ -1,11 +1,14 @@
 //! What is particular to each backend: logins, TLS, replicas and the ways in which it fails.
 
 mod any_sql;
+mod conditional;
 mod consensus;
 mod etcd;
+mod kubernetes;
 mod mysql;
 mod postgres;
 mod redis;
+mod s3;
 mod sql;
 mod zookeeper;
 

@@ -7,9 +7,11 @@ use fastrand::Rng;
 use super::network::{alias, machine};
 use crate::servers::Member;
 use crate::servers::etcd::Cluster;
+use crate::servers::kubernetes::Kubernetes;
 use crate::servers::mysql::Mysql;
 use crate::servers::postgres::Postgres;
 use crate::servers::redis::Redis;
+use crate::servers::s3::Minio;
 use crate::servers::zookeeper::Ensemble;
 
 pub trait Server: Send {
@@ -42,7 +44,7 @@ macro_rules! servers {
     )*};
 }
 
-servers!(Redis, Postgres, Mysql, Member);
+servers!(Redis, Postgres, Mysql, Member, Minio, Kubernetes);
 
 pub type Placed<'a> = (IpAddr, &'a mut dyn Server);
 
@@ -98,6 +100,18 @@ pub fn mysql() -> Separate {
     let (address, mut server) = (alias(), Mysql::new());
     server.options.push(format!("--bind-address={address}"));
     server.restart();
+    Separate::one(server.url(), address, server)
+}
+
+pub fn s3() -> Separate {
+    let address = alias();
+    let server = Minio::start_on(address, &[]);
+    Separate::one(server.url(), address, server)
+}
+
+pub fn kubernetes() -> Separate {
+    let address = alias();
+    let server = Kubernetes::start_on(address);
     Separate::one(server.url(), address, server)
 }
 

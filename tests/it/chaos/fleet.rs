@@ -134,6 +134,7 @@ impl Fleet {
         };
         command.args(["--", "bash", "job.sh", &length.as_millis().to_string()]);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.folder.path());
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command.env("CRONLOCK_BACKEND", self.urls.join(" ")).current_dir(self.folder.path());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(self.messages()).process_group(0);
         self.calls.push(command.spawn().unwrap());

@@ -44,6 +44,8 @@ rounds! {
     on_quorum: backends::quorum,
     on_etcd: backends::etcd,
     on_zookeeper: backends::zookeeper,
+    on_minio: backends::s3,
+    on_kube_apiserver: backends::kubernetes,
 }
 
 fn round(name: &str, mut servers: impl Servers) {

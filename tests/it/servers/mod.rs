@@ -1,10 +1,12 @@
 //! Real servers on loopback, each in a temporary folder.
 
 pub mod etcd;
+pub mod kubernetes;
 mod member;
 pub mod mysql;
 pub mod postgres;
 pub mod redis;
+pub mod s3;
 pub mod zookeeper;
 
 use std::any::Any;
@@ -23,16 +25,23 @@ pub struct Backend {
     pub urls: Vec<String>,
     /// Every port that cronlock may connect to.
     pub ports: Vec<u16>,
+    /// For a server that speaks only TLS: a URL and its port, by way of a proxy that a relay can listen in on.
+    pub in_clear: Option<(String, u16)>,
     _running: Box<dyn Any + Send + Sync>,
 }
 
 impl Backend {
     pub fn new(url: String, ports: Vec<u16>, running: impl Any + Send + Sync) -> Self {
-        Self { urls: vec![url], ports, _running: Box::new(running) }
+        Self { urls: vec![url], ports, in_clear: None, _running: Box::new(running) }
     }
 
     /// A link that the test can break, and the URLs that go through it.
     pub fn relayed(&self) -> (Relay, Vec<String>) {
+        if let Some((url, port)) = &self.in_clear {
+            let relay = Relay::to(&[*port]);
+            let urls = vec![relay.reroute(url)];
+            return (relay, urls);
+        }
         let relay = Relay::to(&self.ports);
         let urls = self.urls.iter().map(|url| relay.reroute(url)).collect();
         (relay, urls)
@@ -62,6 +71,12 @@ fn turn_to_start() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A program that Debian lacks, from where `tests/install-conda.sh` put it, or else on the PATH.
+pub fn conda_program(name: &str) -> std::process::Command {
+    let folder = std::env::var_os("CRONLOCK_CONDA").map(|root| std::path::Path::new(&root).join("bin"));
+    std::process::Command::new(folder.unwrap_or_default().join(name))
+}
+
 pub fn sqlite() -> Backend {
     let folder = folder();
     Backend::new(format!("sqlite://{}/locks.db", folder.path().display()), Vec::new(), folder)
@@ -77,6 +92,7 @@ pub fn quorum() -> Backend {
     Backend {
         urls: members.iter().flat_map(|member| member.urls.clone()).collect(),
         ports: members.iter().flat_map(|member| member.ports.clone()).collect(),
+        in_clear: None,
         _running: Box::new(members),
     }
 }
@@ -98,6 +114,8 @@ macro_rules! on_backends {
         $crate::on_backends!(@server mysql, mysql::single, $($test)*);
         $crate::on_backends!(@server zookeeper, zookeeper::single, $($test)*);
         $crate::on_backends!(@server etcd, etcd::single, $($test)*);
+        $crate::on_backends!(@server minio, s3::single, $($test)*);
+        $crate::on_backends!(@server kube_apiserver, kubernetes::single, $($test)*);
         $crate::on_backends!(@server quorum, quorum, $($test)*);
     };
     (@server $name:ident, $($start:ident)::+, $($test:ident)*) => {

@@ -109,6 +109,7 @@ impl Site {
             .env("PATH", path)
             .env("HOME", self.folder.path())
             .env("TERM", "xterm")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("EXCLUSIVE", "yes");
         command.env("CRONLOCK_BACKEND", self.urls.join(" ")).env("CRONLOCK_NAMESPACE", &self.namespace);
         command

@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod cron;
+pub mod http;
 pub mod pki;
 pub mod process;
 pub mod relay;
