@@ -1,10 +1,13 @@
 //! `--capture` while the job runs, `logs -f`, and what a run used.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::servers::Backend;
+use crate::servers::{self, Backend};
 use crate::support::cli::Site;
+use crate::support::relay::Mishap;
 use crate::support::wait_until;
 
 crate::on_backends!(all: output_is_seen_live_and_outlives_its_host);
@@ -39,6 +42,31 @@ fn output_is_seen_live_and_outlives_its_host(backend: &Backend) {
     assert_eq!(kept().as_deref(), Some("one *** two\n"));
     site.call("run --key k -- true").exits(0);
     assert_eq!(kept(), None);
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_write_of_output_that_hangs_holds_up_no_renewal_and_no_release() {
+    let backend = servers::redis::single();
+    let (site, (relay, urls)) = (Site::on(&backend), backend.relayed());
+    relay.trap("cut_at", Mishap::Delay(Duration::from_mins(2)));
+    // So long a timeout keeps the write from being sent again on another connection.
+    let flags = format!("--backend '{}' --connect-timeout 10m --ttl 6", urls[0]);
+    site.call(&format!("run --key k {flags} --capture -c 'echo one; sleep 9; echo two'")).ok();
+    assert!(relay.trap_was_sprung());
+    assert_eq!(site.call("logs k").ok(), "one\ntwo\n");
+}
+
+#[test]
+fn with_a_fallback_each_store_has_the_output() {
+    let (site, second) = (Site::local(), Site::local());
+    let job = format!("{AWAIT}; echo so far; await go");
+    let line = format!("run --key k --capture --fallback '{}'", second.urls[0]);
+    let holder = site.spawn(site.command(&line).args(["-c", &job]));
+    wait_for_output(&site, "so far\n");
+    wait_for_output(&site.through(second.urls[0].clone()), "so far\n");
+    site.write("go", "");
+    holder.wait().ok();
 }
 
 #[test]
