@@ -284,7 +284,7 @@ pub struct ReportingOptions {
 
     /// Also store the last 64 KiB of output, for `cronlock logs`
     ///
-    /// The job then writes to pipes. Mind that output may hold secrets.
+    /// It is stored every few seconds while the job runs. The job then writes to pipes. Mind that output may hold secrets.
     #[arg(long, hide_short_help = true)]
     pub capture: bool,
 
@@ -309,10 +309,13 @@ pub struct ReportingOptions {
     pub warn_after: Option<Duration>,
 
     /// Report the start and the exit status, as healthchecks.io expects
+    ///
+    /// {key}, {slug}, {run_id} and {output} are filled in. A URL with {code}, {status} (up or down) or
+    /// {state} (run, complete or fail) is fetched as it stands, as Uptime Kuma and Cronitor expect.
     #[arg(long, value_name = "URL", hide_short_help = true)]
     pub ping: Option<String>,
 
-    /// Run this text with /bin/sh after a run that failed
+    /// Run this text with /bin/sh after a run that failed or could not start
     ///
     /// It gets the job's variables, and CRONLOCK_OUTCOME, CRONLOCK_EXIT_CODE, CRONLOCK_DURATION and
     /// CRONLOCK_HOLDER. It is ended after a minute.
