@@ -10,12 +10,15 @@ use crate::clock::between;
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::scheduler::Trigger;
 use crate::firing::{CronLaunch, LineFiring, Origin};
-use crate::lock::{ClaimId, ClaimRequest, Evidence};
+use crate::lock::{ClaimId, ClaimRequest, Evidence, Regularity};
 use crate::schedule::{Schedule, Timetable, Zone};
 
 const KEEP_ID: Duration = Duration::from_hours(30 * 24);
 /// A script that cron launched longer ago may be calling us for each firing in turn.
 const RECENT_LAUNCH: Duration = Duration::from_mins(2);
+
+/// A line that takes no longer than this to call us has not been waiting for anything.
+const START_UP: Duration = Duration::from_secs(10);
 
 /// A claim, or none, and why.
 pub struct Choice {
@@ -105,7 +108,11 @@ pub fn by_cron(launch: &CronLaunch, now: Timestamp) -> Choice {
     let (claim, because) = match launch.line.as_ref().map(|line| (&line.place, &line.firing)) {
         Some((place, LineFiring::At(firing, timetable))) => {
             let claim = ClaimRequest {
-                alias: (*firing != minute).then_some(minute),
+                // If the job also fires in the minute of the launch, that minute's claim is another firing's.
+                alias: Some(minute).filter(|minute| {
+                    minute != firing && timetable.as_ref().is_none_or(|all| !all.fires_at(*minute))
+                }),
+                regularity: launch.line.as_ref().map_or(Regularity::Likely, |line| line.regularity),
                 leeway: launch.line.as_ref().map_or(Duration::ZERO, |line| line.random_delay),
                 ..ClaimRequest::of_firing(*firing, timetable.clone(), Evidence::Line)
             };
@@ -114,9 +121,10 @@ pub fn by_cron(launch: &CronLaunch, now: Timestamp) -> Choice {
         Some((place, _)) => (guess(), format!("the times of {place} do not name the firing {launched}")),
         None => (guess(), format!("no crontab that this user may read has the line {launched}")),
     };
+    let delay = Some(between(launch.time, now)).filter(|delay| *delay > START_UP).unwrap_or_default();
     // A line with seconds is started many times for the one minute that it claims.
     let launch = launch.identity.clone().filter(|_| claim.evidence == Some(Evidence::Line));
-    Choice { claim: Some(ClaimRequest { repeatable: true, launch, ..claim }), because }
+    Choice { claim: Some(ClaimRequest { repeatable: true, launch, delay, ..claim }), because }
 }
 
 /// One unit or pod may call cronlock several times, as one crontab line may.

@@ -61,7 +61,10 @@ impl Plan {
 
         let firing = claiming.as_ref().and_then(|claiming| claiming.id.firing());
         let period = claiming.as_ref().and_then(ClaimRequest::period);
-        let until_next = firing.zip(period).map(|(firing, period)| between(now, later(firing, period)));
+        // The next firing will take as long to call us as this one has.
+        let delay = claiming.as_ref().map_or(Duration::ZERO, |claiming| claiming.delay);
+        let until_next =
+            firing.zip(period).map(|(firing, period)| between(now, later(firing, period + delay)));
         // A standby takes over only once the TTL has passed, so there it stays short.
         let ttl_follows_period = !is_set("ttl") && !recovery.failover;
         let ttl = period.filter(|_| ttl_follows_period).map_or(lease.ttl, ttl_for_period);

@@ -2,10 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::crontab::{Cron, host};
 use crate::procfs::{self, Stat};
 use crate::schedule::Zone;
+
+/// Cron has started its `@reboot` lines by then.
+const START_UP: Duration = Duration::from_secs(30);
 
 pub fn is_cron(process: &Stat) -> bool {
     match process.name.as_str() {
@@ -62,6 +66,19 @@ impl Daemon {
             Some(Err(_)) if !self.cron.is_vixie() => Zone::of_process(),
             _ => Zone::of_host(),
         }
+    }
+
+    /// Whether [`Daemon::zone`] is more than an assumption. Only root may read cron's variables.
+    pub fn is_zone_known(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.variable("TZ").is_ok())
+    }
+
+    /// Whether it had only just started when it launched `line`, as it has for `@reboot`.
+    pub fn had_just_started(&self, line: &Stat) -> bool {
+        let Some(process) = &self.process else { return false };
+        // Some crons have a copy of themselves above each line.
+        let original = Stat::of(process.parent).filter(is_cron);
+        line.started().since(original.as_ref().unwrap_or(process).started()) < START_UP
     }
 
     /// The crontab that supercronic was given, or the folder of them that busybox was.

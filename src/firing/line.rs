@@ -9,10 +9,10 @@ use super::crontabs::{CrontabFile, Crontabs};
 use super::matching::{files_that_call_us, is_its_command, is_its_shell};
 use crate::clock::between;
 use crate::crontab::call::Call;
-use crate::crontab::shell::Script;
+use crate::crontab::shell::{Script, Word};
 use crate::crontab::{Cron, Entry, Handover, contains, lines};
-use crate::lock::Key;
 use crate::lock::rules::firing::LATEST_FITTING_LAUNCH;
+use crate::lock::{Key, Regularity};
 use crate::schedule::{Schedule, Timetable, Zone};
 
 /// Cron catches up a step of the clock of up to three hours. A launch that is later than this after
@@ -29,6 +29,7 @@ pub struct FoundLine {
     /// Its file and number.
     pub place: String,
     pub firing: LineFiring,
+    pub regularity: Regularity,
     /// How many lines could have launched us for that firing.
     pub twins: usize,
     /// The most by which cron delays it on purpose.
@@ -38,7 +39,7 @@ pub struct FoundLine {
 #[derive(Clone, Debug)]
 pub enum LineFiring {
     /// The line's latest firing. The timetable is that of all this host's lines for the key. It is
-    /// `None` if the line calls us on some of its firings only.
+    /// `None` if the line may be another job's.
     At(Timestamp, Option<Timetable>),
     /// `@reboot`, which is no firing that hosts share.
     Boot,
@@ -56,8 +57,10 @@ pub struct Wanted<'a> {
     /// Those of the topmost process that the line has left.
     pub top_arguments: Vec<OsString>,
     pub own_arguments: Vec<OsString>,
-    /// Whether the launch looks enough like cron's to go by the text of scripts.
-    pub may_guess: bool,
+    /// Otherwise cron may have a `TZ` that we cannot see.
+    pub is_zone_known: bool,
+    /// Cron had only just started.
+    pub is_cron_new: bool,
     /// Whom cron started it for.
     pub user: Option<String>,
 }
@@ -83,16 +86,17 @@ impl Wanted<'_> {
             }
         }
 
-        // The shell of a line that we have not read is no reason to look into the scripts of others.
-        if !self.may_guess || matches!(&self.top_arguments[..], [_, flag, _] if flag == "-c") {
-            return None;
-        }
-        self.search_scripts(&all)
+        None
     }
 
     /// A script that ends in `exec cronlock`, or starts it with `&`, leaves no process to know it by. So
     /// the lines that have just fired are searched for a script that calls us, best with our key.
-    fn search_scripts(&self, all: &[ParsedLine]) -> Option<FoundLine> {
+    pub fn search_scripts(&self, crontabs: &Crontabs) -> Option<FoundLine> {
+        // The shell of a line that we have not read is no reason to look into the scripts of others.
+        if matches!(&self.top_arguments[..], [_, flag, _] if flag == "-c") {
+            return None;
+        }
+        let all = &crontabs.files.iter().flat_map(ParsedLine::all_in).collect::<Vec<_>>();
         let has_just_fired = |line: &&ParsedLine| {
             self.firing_of(line).is_some_and(|firing| between(firing, self.minute) <= LATEST_FITTING_LAUNCH)
         };
@@ -126,22 +130,47 @@ impl Wanted<'_> {
         let at_boot = matching.iter().find(|line| line.entry.times.is_reboot());
         let timed = matching.iter().filter_map(|line| Some((self.firing_of(line)?, *line)));
         let (line, firing) = match (timed.max_by_key(|(firing, _)| *firing), at_boot) {
-            (Some((firing, _)), Some(at_boot)) if between(firing, self.minute) > LATEST_FITTING_LAUNCH => {
+            (Some((firing, _)), Some(at_boot)) if self.is_cron_new && firing != self.minute => {
                 (*at_boot, LineFiring::Boot)
             }
-            (Some((firing, line)), _) if line.can_be_late_by(between(firing, self.minute)) => {
+            (Some((firing, line)), _) if self.can_be_for(firing, line) => {
                 (line, LineFiring::At(firing, self.timetable(line, &matching, all)))
             }
-            (None, Some(at_boot)) => (*at_boot, LineFiring::Boot),
+            (_, Some(at_boot)) => (*at_boot, LineFiring::Boot),
             _ => (*matching.first()?, LineFiring::Unclear),
         };
         let twins = matching.iter().filter(|other| self.firing_of(other) == self.firing_of(line)).count();
         Some(FoundLine {
+            regularity: self.regularity(line),
             twins,
             place: format!("{} line {}", line.file.name, line.number),
             firing,
             random_delay: line.random_delay(),
         })
+    }
+
+    /// Whether this launch can be the one of `line` for its latest `firing`.
+    fn can_be_for(&self, firing: Timestamp, line: &ParsedLine) -> bool {
+        let lateness = between(firing, self.minute).saturating_sub(line.random_delay());
+        if lateness.is_zero() || self.is_zone_known || line.entry.zone().is_some() {
+            return lateness <= LATEST_LAUNCH;
+        }
+        // If we have the zone wrong, every launch looks late. That does no harm while each is taken
+        // for a firing of its own, which it is if it is less late than the firings are apart.
+        let just_before = firing.checked_sub(Duration::from_secs(1)).unwrap_or(firing);
+        let previous =
+            line.schedule().and_then(|schedule| schedule.at_or_before(just_before, &self.zone.rules).ok());
+        lateness <= LATEST_LAUNCH && previous.is_none_or(|previous| lateness < between(previous, firing))
+    }
+
+    fn regularity(&self, line: &ParsedLine) -> Regularity {
+        if line.asks_the_date() {
+            Regularity::Conditional
+        } else if is_its_command(&line.script, &self.own_arguments) {
+            Regularity::Certain
+        } else {
+            Regularity::Likely
+        }
     }
 
     fn firing_of(&self, line: &ParsedLine) -> Option<Timestamp> {
@@ -164,18 +193,20 @@ impl Wanted<'_> {
                     .flags
                     .iter()
                     .any(|flag| OTHER_CLAIMS.iter().any(|other| flag.value.starts_with(other)));
-                call.key == key && !has_other_claim && place_flags(&call) == our_place
+                (call.key == key || (call.key.is_none() && is_its_command(&line.script, &self.own_arguments)))
+                    && !has_other_claim
+                    && place_flags(&call) == our_place
             };
             let is_set_alike = |name: &&str| line.entry.variables.get(name) == ours.entry.variables.get(name);
             line.user() == ours.user()
                 && PLACE_VARIABLES.iter().all(is_set_alike)
                 && line.calls().any(claims_alike)
         };
-        if ours.asks_the_date() {
-            return None;
-        }
+
         let lines = matching.iter().copied().chain(all.iter().filter(is_for_our_key));
-        let lines = lines.filter(|line| line.entry.zone() == ours.entry.zone() && !line.asks_the_date());
+        let lines = lines.filter(|line| {
+            line.entry.zone() == ours.entry.zone() && line.asks_the_date() == ours.asks_the_date()
+        });
         let mut schedules: Vec<_> = lines.filter_map(ParsedLine::schedule).collect();
         schedules.sort_by_cached_key(Schedule::to_string);
         schedules.dedup_by_key(|schedule| schedule.to_string());
@@ -220,10 +251,6 @@ impl<'a> ParsedLine<'a> {
         }
     }
 
-    fn can_be_late_by(&self, lateness: Duration) -> bool {
-        lateness <= LATEST_LAUNCH + self.random_delay()
-    }
-
     /// From `RANDOM_DELAY`, and from a range such as `0~30`, which is taken to span all of its field.
     fn random_delay(&self) -> Duration {
         const MINUTES_PER_FIELD: [u64; 5] = [60, 24 * 60, 31 * 24 * 60, 366 * 24 * 60, 7 * 24 * 60];
@@ -232,11 +259,17 @@ impl<'a> ParsedLine<'a> {
         Duration::from_mins(spread.unwrap_or(0) + u64::from(self.entry.random_delay()))
     }
 
-    /// As in `[ $(date +\%d) -le 7 ] && job`, which is how cron is told "the first Monday".
+    /// Whether it runs `date` before the job, as in `[ $(date +\%d) -le 7 ] && job`. A `date` in the
+    /// job's own words or after it, as for the name of a file, is no condition.
     fn asks_the_date(&self) -> bool {
-        let tests =
-            self.script.commands().filter(|command| matches!(command.program(), b"[" | b"[[" | b"test"));
-        tests.flat_map(|test| &test.words).any(|word| word.has_substitution && contains(&word.value, b"date"))
+        let commands: Vec<_> = self.script.commands().collect();
+        let job = commands.iter().position(|command| Call::all_in(command).next().is_some());
+        let before_job = commands.iter().take(job.unwrap_or(commands.len().saturating_sub(1)));
+        let is_date =
+            |word: &Word| word.value == b"date" || (word.has_substitution && contains(&word.value, b"date"));
+        before_job
+            .filter(|command| !matches!(command.program(), b"" | b"echo" | b"printf" | b"export" | b"mkdir"))
+            .any(|command| command.words.iter().any(is_date) && command.words.len() > 1)
     }
 }
 
@@ -250,4 +283,88 @@ fn place_flags<'a>(call: &Call<'a>) -> Vec<&'a [u8]> {
         is_value = PLACE_FLAGS.contains(&&flag.value[..]);
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crontab::Format;
+
+    const CALL: &str = "cronlock run --key k -- job";
+
+    /// The line that made `CALL` at `time` on Monday, 1 February 2027, as a user who cannot see cron's zone.
+    fn find(crontab: &str, time: &str, top: &str, is_cron_new: bool) -> FoundLine {
+        let format = Format { cron: Cron::Debian, has_user_field: false };
+        let mut crontabs = Crontabs::default();
+        crontabs.files.push(CrontabFile {
+            name: "tab".into(),
+            text: crontab.replace("CALL", CALL).into(),
+            format,
+            user: None,
+        });
+        let words = |text: &str| text.split(' ').map(OsString::from).collect();
+        let wanted = Wanted {
+            key: &"k".parse().unwrap(),
+            minute: format!("2027-02-01T{time}:00Z").parse().unwrap(),
+            zone: &Zone::utc(),
+            top_arguments: words(top),
+            own_arguments: words(CALL),
+            is_zone_known: false,
+            is_cron_new,
+            user: None,
+        };
+        wanted.search(&crontabs).unwrap()
+    }
+
+    fn firing(crontab: &str, time: &str, is_cron_new: bool) -> String {
+        match find(crontab, time, CALL, is_cron_new).firing {
+            LineFiring::At(firing, all) => {
+                format!("{} of {}", firing.strftime("%H:%M"), all.unwrap().expressions().join(" | "))
+            }
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_firing_is_the_latest_of_the_line_and_the_timetable_has_the_keys_other_lines() {
+        let crontab = "0 2 * * * CALL\n5 * * * * cronlock run -k k -- other\n7 * * * * cronlock run -k k --namespace n -- x\n9 * * * * cronlock run -k z -- job";
+        assert_eq!(firing(crontab, "02:40", false), "02:00 of 0 2 * * * | 5 * * * *");
+        assert_eq!(
+            firing("0 2 * * * CALL\n0 14 * * * CALL", "14:03", false),
+            "14:00 of 0 14 * * * | 0 2 * * *"
+        );
+        assert_eq!(firing("0 2 * * * CALL", "09:00", false), "Unclear");
+    }
+
+    #[test]
+    fn a_zone_that_may_be_wrong_never_gives_two_launches_one_firing() {
+        assert_eq!(firing("*/5 9-17 * * * CALL", "17:59", false), "17:55 of */5 9-17 * * *");
+        assert_eq!(firing("*/5 9-17 * * * CALL", "18:00", false), "Unclear");
+    }
+
+    #[test]
+    fn a_command_that_also_runs_at_boot_is_for_the_boot_only_when_cron_is_new() {
+        let crontab = "@reboot CALL\n0 2 * * * CALL";
+        assert_eq!(firing(crontab, "02:20", true), "Boot");
+        assert_eq!(firing(crontab, "02:20", false), "02:00 of 0 2 * * *");
+        assert_eq!(firing(crontab, "09:00", false), "Boot");
+    }
+
+    #[test]
+    fn only_a_plain_call_is_sure_to_come_at_every_firing() {
+        for (line, regularity) in [
+            ("cd /srv && CALL > log-$(date +\\%F)", Regularity::Certain),
+            ("echo $(date) >> log; CALL", Regularity::Certain),
+            ("[ $(date +\\%d) -le 7 ] && CALL", Regularity::Conditional),
+            ("expr `date +\\%W` \\% 2 > /dev/null || CALL", Regularity::Conditional),
+            ("date +\\%a | grep -q Mon && CALL", Regularity::Conditional),
+            ("/srv/dispatch", Regularity::Likely),
+        ] {
+            assert_eq!(
+                find(&format!("0 2 * * * {line}"), "02:00", "/srv/dispatch", false).regularity,
+                regularity,
+                "{line}"
+            );
+        }
+    }
 }

@@ -216,8 +216,11 @@ impl CronLaunch {
 
     /// `top` must be the very process that cron started.
     fn identify(&mut self, top: &Stat) {
+        // Two users may have lines that read alike.
+        let (user, text) =
+            (env::var_os("LOGNAME").unwrap_or_default(), top.arguments().join(OsStr::new("\0")));
         self.identity = self.line.as_ref().map(|found| LineLaunch {
-            line: format!("{:.4}", digest(top.arguments().join(OsStr::new("\0")).as_bytes())),
+            line: format!("{:.4}", digest(&[user.as_bytes(), text.as_bytes()].join(&0))),
             process: Process { pid: top.pid, start_ticks: top.start_ticks },
             twins: found.twins,
         });
@@ -231,7 +234,8 @@ impl CronLaunch {
             key,
             minute: minute_of(self.time),
             zone,
-            may_guess,
+            is_zone_known: daemon.is_zone_known(),
+            is_cron_new: daemon.had_just_started(top),
             top_arguments: top.arguments(),
             own_arguments: env::args_os().collect(),
             user: env::var("SUDO_USER").or_else(|_| env::var("LOGNAME")).ok(),
@@ -241,6 +245,9 @@ impl CronLaunch {
         let is_on_time = matches!(&search, Some(FoundLine { firing: LineFiring::At(firing, _), .. }) if *firing == wanted.minute);
         if !is_on_time && crontabs.add_own(daemon) {
             search = wanted.search(&crontabs);
+        }
+        if search.is_none() && may_guess {
+            search = wanted.search_scripts(&crontabs);
         }
         (search, crontabs.is_incomplete)
     }

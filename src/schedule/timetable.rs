@@ -1,16 +1,11 @@
 //! All the times at which one job fires.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::expression::Schedule;
 use super::zone::Zone;
-use crate::clock::{between, later};
-
-/// How many firings are looked at to learn something about all of them.
-const SAMPLE: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Timetable {
@@ -48,20 +43,19 @@ impl Timetable {
         self.zone.rules.to_offset(time).seconds()
     }
 
-    /// Whether a host whose clock shows `seconds` more than ours fires at the same instants, as it
-    /// does for an hourly job when that is whole hours.
-    pub fn is_alike_when_shifted(&self, seconds: i32) -> bool {
-        // Judged in UTC, which has no daylight saving, from a Thursday to a day that is in another
-        // month, so that a schedule for some weekdays, days or months does not pass.
-        const DAY: Duration = Duration::from_hours(24);
-        let utc = Self { schedules: self.schedules.clone(), zone: Zone::utc() };
-        let shift = SignedDuration::from_secs(seconds.into());
-        let hours = (0..24).map(|hour| later(Timestamp::UNIX_EPOCH, Duration::from_hours(hour)));
-        let days = (1..=366).map(|day| later(Timestamp::UNIX_EPOCH, DAY * day));
-        let fires_daily = |day: Timestamp| utc.after(day).is_some_and(|next| between(day, next) <= DAY);
-        let has_twin =
-            |firing: Timestamp| firing.checked_add(shift).is_ok_and(|shifted| utc.fires_at(shifted));
-        hours.flat_map(|hour| utc.firings_after(hour).take(SAMPLE)).all(has_twin)
-            && days.into_iter().all(fires_daily)
+    /// Whether a host whose clock shows `seconds` more than ours fires at `firing` too, and does so
+    /// round the clock. That holds for an hourly job when the zones are whole hours apart. It does not
+    /// for `0 9-17 * * *`, where the two working days only overlap.
+    pub fn is_alike_when_shifted(&self, firing: Timestamp, seconds: i32) -> bool {
+        const DAY: i64 = 24 * 60 * 60;
+        // Zones differ by quarters of an hour, so this many shifts come round to the same time of day.
+        const MOST_SHIFTS: i64 = 96;
+        // Wall times are read as times in UTC, which has no daylight saving.
+        let wall = Self { schedules: self.schedules.clone(), zone: Zone::utc() };
+        let fires_at = |second| Timestamp::from_second(second).is_ok_and(|time| wall.fires_at(time));
+        let (ours, shift) = (firing.as_second() + i64::from(self.utc_offset(firing)), i64::from(seconds));
+        let midnight = ours - ours.rem_euclid(DAY);
+        fires_at(ours + shift)
+            && (1..MOST_SHIFTS).all(|times| fires_at(midnight + (ours + shift * times).rem_euclid(DAY)))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cronlock::config::claim::by_cron;
 use cronlock::firing::{CronLaunch, FoundLine, LineFiring};
-use cronlock::lock::{Acquired, Link, Lock, Miss, Outcome, Report, Request, Run};
+use cronlock::lock::{Acquired, Link, Lock, Miss, Outcome, Regularity, Report, Request, Run};
 use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::memory::Memory;
 use cronlock::timing::Timing;
@@ -34,6 +34,8 @@ enum Luck {
     /// It has only the minute of its launch.
     CannotReadLine,
     CommandIsMissing,
+    /// Its line runs a script, which may not call cronlock every time.
+    InScript,
 }
 
 fn timetable(schedule: &str, zone: &str) -> Timetable {
@@ -60,6 +62,7 @@ impl Fleet {
         let line = FoundLine {
             place: "crontab".into(),
             firing: LineFiring::At(firing, Some(timetable.clone())),
+            regularity: if luck == Luck::InScript { Regularity::Likely } else { Regularity::Certain },
             twins: 1,
             random_delay: Duration::ZERO,
         };
@@ -220,4 +223,35 @@ fn a_late_host_and_one_that_goes_by_the_minute_agree_with_nothing_on_record() {
             assert!(!fleet.launch(1, &daily, late, order[1]).await);
         });
     }
+}
+
+#[test]
+fn a_script_can_be_absent_only_once_it_has_come_twice_in_a_row() {
+    simulate(1, async || {
+        let (fleet, hourly) = (Fleet::at("2027-02-01"), timetable("0 * * * *", "UTC"));
+        for hour in [1, 5, 9, 10, 13] {
+            assert!(fleet.launch(0, &hourly, fleet.start + Duration::from_hours(hour), Luck::InScript).await);
+        }
+        let absent: Vec<_> = fleet
+            .history()
+            .await
+            .iter()
+            .filter(|run| run.outcome == Outcome::Absent)
+            .map(Run::count)
+            .collect();
+        assert_eq!(absent, [2]);
+    });
+}
+
+#[test]
+fn a_host_further_west_takes_over_a_job_that_runs_round_the_clock_at_once() {
+    simulate(1, async || {
+        let fleet = Fleet::at("2027-02-01");
+        for (minute, zone) in [(0, "UTC"), (5, ZONES[2]), (10, ZONES[2])] {
+            let time = fleet.start + Duration::from_mins(12 * 60 + minute);
+            assert!(
+                fleet.launch(minute as usize, &timetable("*/5 * * * 1-5", zone), time, Luck::ReadsLine).await
+            );
+        }
+    });
 }

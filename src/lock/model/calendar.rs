@@ -5,7 +5,7 @@ use jiff::tz::{Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Timetable, Zone};
-use crate::store::record::Unknown;
+use crate::store::record::{Unknown, is_default};
 
 /// The schedule of the host that came last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,12 @@ pub struct Calendar {
     pub latest: Timestamp,
     /// The firing after that.
     pub next: Option<Timestamp>,
+    /// The job may not be called at every firing, so none counts as absent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_irregular: bool,
+    /// The longest that a launch has taken to call cronlock, in seconds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub longest_delay: u64,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -31,6 +37,8 @@ impl Calendar {
             utc_offset: timetable.utc_offset(latest),
             latest,
             next: timetable.after(latest),
+            is_irregular: false,
+            longest_delay: 0,
             unknown: Unknown::new(),
         }
     }

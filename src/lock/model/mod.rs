@@ -30,7 +30,7 @@ pub use self::outcome::Outcome;
 pub use self::output::{Excerpt, RunOutput, output_entry};
 pub use self::pause::Pause;
 pub use self::request::{
-    Breaker, ByHand, ClaimRequest, Evidence, LineLaunch, Process, Request, Routing, Wait, Who,
+    Breaker, ByHand, ClaimRequest, Evidence, LineLaunch, Process, Regularity, Request, Routing, Wait, Who,
 };
 pub use self::results::Results;
 pub use self::state::{Holder, State, Waiter};

@@ -157,6 +157,9 @@ pub struct ClaimRequest {
     pub grace: Option<Duration>,
     /// How late a healthy scheduler may start a firing. It adds to the default grace.
     pub leeway: Duration,
+    /// From the launch to this call, as after a `sleep`.
+    pub delay: Duration,
+    pub regularity: Regularity,
     /// What a host that goes by the launch alone calls this firing, where that differs. Such a host
     /// cannot read its crontab, or has an older release.
     pub alias: Option<Timestamp>,
@@ -174,6 +177,8 @@ impl ClaimRequest {
             zone: None,
             grace: None,
             leeway: Duration::ZERO,
+            delay: Duration::ZERO,
+            regularity: Regularity::Certain,
             alias: None,
             launch: None,
         }
@@ -206,6 +211,16 @@ impl ClaimRequest {
 
 fn period(firing: Timestamp, timetable: Option<&Timetable>) -> Option<Duration> {
     Some(between(firing, timetable?.after(firing)?))
+}
+
+/// Whether cronlock is called at every firing of the timetable. Only then can a firing be absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Regularity {
+    Certain,
+    /// A script makes the call. It counts as regular once it has come for two firings in a row.
+    Likely,
+    /// The line asks for the date first, which is how cron is told "the first Monday".
+    Conditional,
 }
 
 /// What a firing was worked out from.

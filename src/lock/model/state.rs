@@ -46,7 +46,7 @@ pub struct State {
     pub overdue_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub alerting: Alerting,
-    /// One for each offset from UTC that the job has lately run at.
+    /// One for each offset from UTC, and each timetable, that the job has lately run by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<ZoneMark>,
     /// For `--rotate`: nodes, from the one that ran longest ago.

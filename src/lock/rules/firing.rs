@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::txn::Txn;
 use crate::clock::between;
 use crate::digest::digest;
-use crate::lock::model::{Claim, ClaimRequest, Evidence, Request, Run, State, ZoneMark};
+use crate::lock::model::{Claim, ClaimRequest, Evidence, Regularity, Request, Run, State, ZoneMark};
 use crate::schedule::Timetable;
 use crate::store::Result;
 use crate::timing::ttl_for_period;
@@ -16,6 +16,7 @@ use crate::timing::ttl_for_period;
 /// Cron catches up five minutes after a stall, and takes about ten to replay the hour that is
 /// skipped in spring. A launch that is later than this after a firing may be for something else.
 pub const LATEST_FITTING_LAUNCH: Duration = Duration::from_mins(15);
+const MAX_MARKS: usize = 16;
 /// No two time zones are further apart.
 const WIDEST_ZONE_GAP: SignedDuration = SignedDuration::from_hours(26);
 
@@ -32,6 +33,8 @@ pub fn by_stored_schedule(state: &State, request: &Request) -> Option<Request> {
     let claim = ClaimRequest {
         repeatable: guess.repeatable,
         grace: guess.grace,
+        delay: guess.delay,
+        regularity: Regularity::Likely,
         alias: (firing != minute).then_some(minute),
         ..ClaimRequest::of_firing(firing, Some(timetable), Evidence::Record)
     };
@@ -82,7 +85,7 @@ pub(super) fn run_in_another_zone(state: &State, request: &Request) -> Option<Zo
         let is_past_ours = lead.is_positive()
             && lead <= WIDEST_ZONE_GAP
             && mark.schedules == Some(schedules_digest(timetable));
-        if (lead.is_zero() || is_past_ours) && !timetable.is_alike_when_shifted(shift) {
+        if (lead.is_zero() || is_past_ours) && !timetable.is_alike_when_shifted(firing, shift) {
             return Some(mark);
         }
     }
@@ -93,17 +96,18 @@ pub(super) fn run_in_another_zone(state: &State, request: &Request) -> Option<Zo
 pub(super) fn mark_zone(state: &mut State, request: &Request) {
     let Some((firing, timetable)) = by_wall_clock(request) else { return };
     let utc_offset = timetable.utc_offset(firing);
-    let is_outdated = |mark: &ZoneMark| {
-        mark.utc_offset == utc_offset || firing.duration_since(mark.firing).abs() > WIDEST_ZONE_GAP * 2
-    };
-    let old = state.zones.iter().find(|mark| mark.utc_offset == utc_offset);
+    let schedules = Some(schedules_digest(timetable));
+    let is_ours = |mark: &ZoneMark| mark.utc_offset == utc_offset && mark.schedules == schedules;
+    let is_outdated =
+        |mark: &ZoneMark| is_ours(mark) || firing.duration_since(mark.firing).abs() > WIDEST_ZONE_GAP * 2;
+    let old = state.zones.iter().find(|mark| is_ours(mark));
     // A repeat of the firing, or one that comes late, changes nothing.
     if old.is_some_and(|old| firing <= old.firing && old.firing.duration_since(firing) <= WIDEST_ZONE_GAP) {
         return;
     }
     let previous = old.map(|old| old.firing);
     state.zones.retain(|mark| !is_outdated(mark));
-    let schedules = Some(schedules_digest(timetable));
+    state.zones.drain(..state.zones.len().saturating_sub(MAX_MARKS - 1));
     state.zones.push(ZoneMark { firing, previous, utc_offset, node: request.who.node.clone(), schedules });
 }
 

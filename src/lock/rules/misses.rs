@@ -8,7 +8,9 @@ use super::admission::Candidate;
 use super::firing;
 use super::txn::Txn;
 use crate::clock::{between, later};
-use crate::lock::model::{Calendar, ClaimId, ClaimRequest, Evidence, Outcome, Run, Series, State, run_entry};
+use crate::lock::model::{
+    Calendar, ClaimId, ClaimRequest, Evidence, Outcome, Regularity, Run, Series, State, run_entry,
+};
 use crate::schedule::Timetable;
 use crate::store::Result;
 
@@ -88,11 +90,24 @@ impl Txn {
         if let Some(absent) = absences_before(&self.state, firing, Some(timetable)) {
             self.add_miss(absent)?;
         }
-        let calendar = Calendar::new(timetable, firing);
-        let grace = |next| {
-            claiming.grace.unwrap_or(between(firing, next).min(LONGEST_GRACE).saturating_add(claiming.leeway))
+        let mut calendar = Calendar::new(timetable, firing);
+        let before = self.state.calendar.as_ref().filter(|before| before.schedules == calendar.schedules);
+        calendar.is_irregular = match claiming.regularity {
+            Regularity::Certain => false,
+            Regularity::Likely => {
+                before.is_none_or(|before| before.is_irregular && before.next != Some(firing))
+            }
+            Regularity::Conditional => true,
         };
-        self.state.overdue_at = calendar.next.map(|next| later(next, grace(next)));
+        calendar.longest_delay =
+            claiming.delay.as_secs().max(before.map_or(0, |before| before.longest_delay));
+        // A random sleep may be longer next time than it has been so far.
+        let leeway =
+            claiming.leeway.saturating_add(Duration::from_secs(calendar.longest_delay.saturating_mul(2)));
+        let grace =
+            |next| claiming.grace.unwrap_or(between(firing, next).min(LONGEST_GRACE).saturating_add(leeway));
+        self.state.overdue_at =
+            calendar.next.filter(|_| !calendar.is_irregular).map(|next| later(next, grace(next)));
         self.state.calendar = Some(calendar);
         Ok(())
     }
@@ -145,7 +160,10 @@ pub fn overdue_firings(state: &State, now: Timestamp) -> Option<Run> {
 /// The firings of the stored schedule before `end` that no host came for. If the host that has come
 /// now has `another` timetable, the line was edited, and only the firings that both have were due.
 fn absences_before(state: &State, end: Timestamp, another: Option<&Timetable>) -> Option<Run> {
-    let calendar = state.calendar.as_ref().filter(|calendar| calendar.next.is_some_and(|next| next < end))?;
+    let calendar = state
+        .calendar
+        .as_ref()
+        .filter(|calendar| !calendar.is_irregular && calendar.next.is_some_and(|next| next < end))?;
     // An older release leaves the calendar alone, but not the claims or the misses.
     let claimed = state.claims.keys().filter_map(|entry| ClaimId::firing_of_entry(entry));
     let waiting = state.queue.iter().filter_map(|waiter| waiter.claim_id.as_ref()?.firing());

@@ -172,6 +172,7 @@ fn lines_that_share_a_key_all_run_or_say_why_not() {
     let crontab = format!(
         "0 2 * * * cd SITE/one && RUN -- ./task USER OUT
          0 2 * * * cd SITE/two && RUN -- ./task USER OUT
+         0 2 * * * RUN -c 'JOB own-$LOGNAME' OUT
          0 2 * * * RUN --key twin-USER -- JOB twin-USER OUT
          0 2 * * * sleep 7; RUN --key twin-USER -- JOB twin-USER OUT
          0 2 * * * RUN --key shared-USER -- JOB first-USER 6 OUT
@@ -179,7 +180,10 @@ fn lines_that_share_a_key_all_run_or_say_why_not() {
          0 2 * * * sleep 6; {DONE}"
     );
     fire(&site, &["a", "b"].map(|name| CronHost::new(name, BEFORE_TWO, &crontab)));
-    assert_ran(&site, &["one", "two", "twin", "twin", "first"].map(|job| ("2027-02-01T02:00:00Z", job)));
+    assert_ran(
+        &site,
+        &["one", "two", "own", "twin", "twin", "first"].map(|job| ("2027-02-01T02:00:00Z", job)),
+    );
     let output = site.read("output");
     assert_eq!(
         (output.lines().count(), output.matches("another line on this host").count()),
