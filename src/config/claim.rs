@@ -82,7 +82,7 @@ fn by_option(
     let launch = cron.map(|launch| launch.time).filter(is_recent).unwrap_or(now);
     let firing = schedule.firing_for(launch, &zone.rules)?;
 
-    // Release 0.1 reads the schedule in the zone of a `TZ` that the crontab sets.
+    // Release 0.1.1 reads the schedule in the zone of a `TZ` that the crontab sets.
     let has_crontabs_zone = tz.is_none() && cron.is_some() && std::env::var_os("TZ").is_some();
     let alias = has_crontabs_zone
         .then(|| schedule.firing_for(launch, &Zone::of_process()?.rules))
