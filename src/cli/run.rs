@@ -97,6 +97,13 @@ async fn dry_run(plan: &Plan) -> Result<Status> {
     let preview = lock.preview(&mut link).await;
     link.close().await;
     explain::request(lock.request(), &plan.because).iter().for_each(|(label, text)| show(label, text));
+    if !plan.policy.after.keys.is_empty() {
+        let keys: Vec<_> = plan.policy.after.keys.iter().map(Key::as_str).collect();
+        show(
+            "after",
+            &format!("{}, which must succeed first; the next line leaves that out", keys.join(", ")),
+        );
+    }
     let verdict = match preview.map_err(|failure| explain::failure(backend, &plan.request, failure))? {
         Preview::Run => "it would run".into(),
         Preview::Wait(skip) => format!("it would wait: {}", explain::skip(&skip)),

@@ -109,6 +109,17 @@ pub struct ClaimOptions {
     #[arg(long, hide_short_help = true)]
     pub lock_only: bool,
 
+    /// Run only once this key has succeeded; repeat it for several
+    ///
+    /// It goes by that key's latest firing at or before ours, or with --id by the same id. It waits
+    /// until our next firing, or as long as --wait says. Otherwise the firing is on record as blocked.
+    #[arg(long, value_name = "KEY", hide_short_help = true)]
+    pub after: Vec<Key>,
+
+    /// Run on the host that ran the key of --after
+    #[arg(long, hide_short_help = true)]
+    pub same_host: bool,
+
     /// Run for this past firing, unless it has been run
     ///
     /// A date such as 2027-01-31 if the job fires once that day, or a time such as 2027-01-31T02:00.

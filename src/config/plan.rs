@@ -16,13 +16,16 @@ use crate::backend::Backend;
 use crate::clock::{Moment, between, later, millis};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
-use crate::lock::{Alerting, Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
+use crate::lock::{After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
 use crate::timing::{OutageLimits, ttl_for_period};
 
 /// How long a job waits for another that shares its derived key, if its next firing is not known.
 const LONGEST_TURN: Duration = Duration::from_hours(1);
+
+/// Each is read at every look.
+const MAX_AFTER: usize = 32;
 
 impl RunArgs {
     /// What is to run, and the key that it runs under.
@@ -121,6 +124,7 @@ impl Plan {
             early_by: firing
                 .filter(|_| claim.schedule.is_some())
                 .map_or(Duration::ZERO, |firing| between(now, firing)),
+            after: after(settings, &key, until_next)?,
             shard_names,
             parallel: sharing.parallel,
             timeout: lease.timeout,
@@ -136,6 +140,20 @@ impl Plan {
         let alerts = AlertPlan { ping, on_failure: reporting.on_failure.clone() };
         Ok(Self { key, task, caller: origin.caller(), backend, request, because, policy, alerts })
     }
+}
+
+fn after(settings: &Settings<Options>, key: &Key, until_next: Option<Duration>) -> Result<After> {
+    let claim = &settings.options.claim;
+    let exit = settings.sources.get("after").map_or(Exit::Usage, Source::blame);
+    if claim.after.contains(key) {
+        return Err(
+            exit.because(format!("--after names its own key, {key}; name the job that comes before it"))
+        );
+    }
+    if claim.after.len() > MAX_AFTER {
+        return Err(exit.because(format!("--after takes at most {MAX_AFTER} keys; chain the jobs")));
+    }
+    Ok(After { keys: claim.after.clone(), same_host: claim.same_host, until_next })
 }
 
 /// A run by hand has no rivals for its firing, and is neither early nor late.
@@ -224,6 +242,7 @@ fn check_dependencies(settings: &Settings<Options>, has_claim: bool) -> Result<(
         ("max-late", has_claim, "--schedule, or cron as the caller"),
         ("failover", has_claim, "--schedule, --id, or cron as the caller"),
         ("done-code", has_claim, "--schedule, --id, or cron as the caller"),
+        ("same-host", !claim.after.is_empty(), "--after"),
         ("parallel", !sharing.shards.is_empty(), "--shards"),
         ("retry-delay", settings.sources.contains_key("retries"), "--retries"),
         ("breaker-cooldown", recovery.breaker.is_some(), "--breaker"),

@@ -38,6 +38,11 @@ pub struct OwnLine {
 pub type DeriveKey<'a> = &'a dyn Fn(&Call) -> Option<Key>;
 
 impl OwnLine {
+    /// Whether any line names the key.
+    pub fn exists(crontabs: &Crontabs, key: &Key) -> bool {
+        crontabs.files.iter().flat_map(ParsedLine::all_in).any(|line| calls(&line, key, &|_| None))
+    }
+
     /// `place` picks one line, where several differ or none names the key.
     pub fn find(key: &Key, place: Option<&str>, derive_key: DeriveKey) -> Result<Self> {
         let crontabs = Crontabs::of_host();

@@ -63,7 +63,7 @@ impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let run = &self.run;
         let tick = run.claim_id.as_ref().and_then(ClaimId::firing);
-        let mut object = serializer.serialize_struct("Record", 22)?;
+        let mut object = serializer.serialize_struct("Record", 23)?;
         object.serialize_field("key", &self.key)?;
         object.serialize_field("run_id", &run.run_id)?;
         object.serialize_field("node", &run.node)?;
@@ -84,6 +84,7 @@ impl Serialize for Record {
         object.serialize_field("degraded", &run.degraded)?;
         object.serialize_field("evidence", &run.evidence)?;
         object.serialize_field("reason", &run.reason)?;
+        object.serialize_field("asked_by", &run.asked_by)?;
         object.serialize_field("count", &run.count())?;
         object.serialize_field("first_tick", &run.series.map(|series| series.first).or(tick))?;
         object.end()

@@ -7,6 +7,7 @@ use super::account::Account;
 use super::dry_run::{CallContext, DryRun, ResolvedCall};
 use super::file::{self, unfinished_line};
 use super::keys::{Claimant, Claimants, KeyedCall, varying_part};
+use super::order::JobOrder;
 use super::schedule::{Schedules, launch_note};
 use crate::config::options::Options;
 use crate::crontab::call::{Call, outside_the_lock};
@@ -19,6 +20,8 @@ use crate::crontab::source::Crontab;
 use crate::crontab::upkeep::sign_of_upkeep;
 use crate::crontab::{Cron, Entry, Handover, Variables, assignment, contains, lines};
 use crate::exit::Exit;
+use crate::firing::OwnLine;
+use crate::firing::crontabs::Crontabs;
 
 const MOST_DEBIAN_LINES: usize = 10_000;
 
@@ -56,6 +59,7 @@ pub fn lint(crontab: &Crontab, subcommands: &[&str]) -> LintReport {
             );
         }
     }
+    check.order();
     check.findings.extend(unfinished_line(crontab));
     LintReport { findings: check.findings, notes: check.notes }
 }
@@ -93,6 +97,7 @@ struct Linter<'a> {
     /// Each with the PATH that it was looked for in.
     programs: HashSet<Vec<u8>>,
     claimants: Claimants,
+    order: JobOrder,
 }
 
 impl<'a> Linter<'a> {
@@ -114,6 +119,7 @@ impl<'a> Linter<'a> {
             accounts: HashMap::new(),
             programs: HashSet::new(),
             claimants: Claimants::default(),
+            order: JobOrder::default(),
         }
     }
 
@@ -213,6 +219,7 @@ impl<'a> Linter<'a> {
                 }
                 self.lost_firings(job, script, call, inner.as_ref(), options);
                 let number = self.number;
+                self.order.add(number, &key, &options.claim.after);
                 self.key(&KeyedCall {
                     number,
                     job,
@@ -295,6 +302,26 @@ impl<'a> Linter<'a> {
         let is_under_flock = call.argv.iter().any(|word| word.value.ends_with(b"flock"));
         if !is_under_flock && is_dispatcher(&Invocation::all_in(items)) {
             self.note("a slow run of this dispatcher costs the next firing's tasks; add --overlap".into());
+        }
+    }
+
+    /// A job of another host cannot be seen from here, so a comment may vouch for its key.
+    fn order(&mut self) {
+        self.findings.extend(self.order.cycles());
+        let comments = self.crontab.text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        let vouched: HashSet<_> = comments.filter_map(|line| line.strip_prefix(b"# elsewhere: ")).collect();
+        let mut unknown = self.order.unknown();
+        unknown.retain(|(_, key)| !vouched.contains(key.as_str().as_bytes()));
+        if unknown.is_empty() {
+            return;
+        }
+        let crontabs = Crontabs::of_host();
+        for (number, key) in unknown {
+            if !OwnLine::exists(&crontabs, &key) {
+                let fix = format!("correct it, or if another host runs it add the line `# elsewhere: {key}`");
+                self.findings
+                    .push((number, format!("--after names `{key}`, which no line on this host has; {fix}")));
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod dry_run;
 mod file;
 mod keys;
 mod linter;
+mod order;
 mod schedule;
 
 pub use self::file::unfinished_line;

@@ -55,16 +55,19 @@ pub fn skip(skip: &Skip) -> String {
                 drain.by, drain.since
             )
         }
+        Skip::Blocked { why, .. } => format!("blocked: {why}"),
+        Skip::OtherHost { node } => format!("--same-host leaves it to {node}"),
         Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
     }
 }
 
-/// A clause that says how to run a firing again that has failed, or nothing.
+/// A clause that says how to run a firing that has failed or is blocked, or nothing.
 pub fn how_to_repeat(skip: &Skip, key: &Key, has_line: bool) -> String {
+    let key = String::from_utf8_lossy(&quote(key.as_str().as_bytes())).into_owned();
     match skip {
+        Skip::Blocked { .. } if has_line => format!("; once that is mended, `cronlock rerun {key}` runs it"),
         Skip::Claimed { claim_id: ClaimId::Firing(firing), result: ClaimResult::Failed, .. } if has_line => {
-            let key = String::from_utf8_lossy(&quote(key.as_str().as_bytes())).into_owned();
             format!("; `cronlock rerun {key} --tick {firing}` repeats it")
         }
         Skip::Claimed { result: ClaimResult::Failed, .. } => "; add --force to repeat it".into(),

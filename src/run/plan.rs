@@ -7,7 +7,7 @@ use super::ping::PingUrl;
 use super::task::Task;
 use crate::backend::Backend;
 use crate::firing::Caller;
-use crate::lock::{Key, Request};
+use crate::lock::{After, Key, Request};
 
 pub struct Plan {
     pub key: Key,
@@ -26,6 +26,7 @@ pub struct Plan {
 pub struct Policy {
     /// How long until the firing, if it is just ahead.
     pub early_by: Duration,
+    pub after: After,
     /// Empty where shards are numbered.
     pub shard_names: Vec<String>,
     /// How many shards may run at a time.

@@ -58,7 +58,9 @@ pub async fn with_presence(
 
 /// `None` where the host is not expected back: a person's, a CI runner, or a pod.
 fn visit<'a>(plan: &'a Plan, origin: &Origin) -> Option<Visit<'a>> {
-    origin.fleet_caller().filter(|caller| !["CI", "kubernetes"].contains(caller))?;
+    origin
+        .fleet_caller()
+        .filter(|caller| !["CI", "kubernetes"].contains(caller) && plan.request.by_hand.is_none())?;
     let (request, claim) = (&plan.request, plan.request.claim.as_ref());
     Some(Visit {
         key: &plan.key,

@@ -67,7 +67,9 @@ impl<'a, H: Host> Runner<'a, H> {
             while self.run_one(&mut link).await && !self.lock.is_spent() {}
             link.close().await;
         };
-        join_all((0..policy.parallel.clamp(1, request.mode.shard_count())).map(worker)).await;
+        if self.may_follow().await {
+            join_all((0..policy.parallel.clamp(1, request.mode.shard_count())).map(worker)).await;
+        }
         if let Some(status) = self.status.get() {
             return Conclusion { status, skip: None };
         }
@@ -76,6 +78,31 @@ impl<'a, H: Host> Runner<'a, H> {
         let has_succeeded = matches!(skip, Skip::Claimed { result: ClaimResult::Succeeded, .. });
         let code = policy.done_code.filter(|_| has_succeeded).unwrap_or(policy.skip_code);
         Conclusion { status: Status::Code(code), skip: Some(skip) }
+    }
+
+    /// Waits for the keys of `--after`. False if the job is not to run, with the reason noted.
+    async fn may_follow(&self) -> bool {
+        let Plan { key, backend, policy, caller, .. } = self.plan;
+        if policy.after.keys.is_empty() {
+            return true;
+        }
+        let (mut link, run_id) = (Link { clock: H::now, ..backend.link(key) }, self.host.new_run_id());
+        let tell = |what| match caller.is_cron() {
+            true => self.log.info("waiting", format!("waiting, as {what}")),
+            false => self.log.notice("waiting", format!("waiting, as {what}")),
+        };
+        let result = tokio::select! {
+            biased;
+            () = self.host.interrupted() => Err(Failure::Cancelled),
+            result = self.lock.await_keys(&mut link, &policy.after, run_id, tell) => result,
+        };
+        link.close().await;
+        match result {
+            Ok(None) => return true,
+            Ok(Some(skip)) => drop(self.skip.replace(Some((run_id, skip)))),
+            Err(failure) => self.note_failure(failure, self.log),
+        }
+        false
     }
 
     /// One run, from acquiring to reporting. Returns whether to look for another shard.
@@ -114,7 +141,7 @@ impl<'a, H: Host> Runner<'a, H> {
 
     /// `None` if the job is not to run, with the reason noted.
     async fn acquire<'l>(&'l self, link: &'l mut Link, run_id: Uuid, log: &Log) -> Option<LockScope<'l>> {
-        let Plan { backend, request, policy, .. } = self.plan;
+        let Plan { backend, policy, .. } = self.plan;
         let scope = match self.lock.acquire(link, run_id, self.cancelled()).await {
             Ok(Acquired::Held(held)) => LockScope::Own(held),
             Ok(Acquired::Nested(ancestor)) => LockScope::Ancestor(ancestor),
@@ -126,20 +153,8 @@ impl<'a, H: Host> Runner<'a, H> {
                 log.error("unlocked", format!("{}; running unlocked", backend.error(&fault).message));
                 LockScope::Unlocked
             }
-            Err(Failure::Cancelled) => {
-                self.note(self.host.interruption().map(Status::Signal), true);
-                return None;
-            }
-            Err(Failure::Store(fault @ Fault::Unreachable(_)))
-                if !self.host.is_outage_news(self.lock.request()) =>
-            {
-                let error = backend.error(&fault);
-                log.info("error", error.message);
-                self.note(Some(error.exit.into()), true);
-                return None;
-            }
             Err(failure) => {
-                self.note(Some(log.fail(explain::failure(backend, request, failure))), true);
+                self.note_failure(failure, log);
                 return None;
             }
         };
@@ -147,6 +162,22 @@ impl<'a, H: Host> Runner<'a, H> {
         self.give_back(scope, Err(Finished::unstarted(Status::Signal(signal)).miss()), log).await;
         self.note(Some(Status::Signal(signal)), true);
         None
+    }
+
+    fn note_failure(&self, failure: Failure, log: &Log) {
+        let Plan { backend, request, .. } = self.plan;
+        let status = match failure {
+            Failure::Cancelled => self.host.interruption().map(Status::Signal),
+            Failure::Store(fault @ Fault::Unreachable(_))
+                if !self.host.is_outage_news(self.lock.request()) =>
+            {
+                let error = backend.error(&fault);
+                log.info("error", error.message);
+                Some(error.exit.into())
+            }
+            failure => Some(log.fail(explain::failure(backend, request, failure))),
+        };
+        self.note(status, true);
     }
 
     /// After a miss the job never started, and its claim goes back too. Returns whether the store
@@ -217,6 +248,7 @@ impl<'a, H: Host> Runner<'a, H> {
                     ),
                 );
             }
+            Skip::Blocked { is_news, .. } if *is_news || !is_cron => log.error("blocked", why),
             // Under cron any byte is a mail.
             _ if is_cron => log.info("skipped", format!("skipped: {why}{}", self.evidence())),
             _ => log.notice("skipped", format!("skipped: {why}")),

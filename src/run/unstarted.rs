@@ -25,11 +25,11 @@ pub async fn leave_to_others(plan: &Plan, status: Status, log: &Log) -> bool {
     match lock.record_miss(&mut link, Uuid::new_v4(), &Finished::unstarted(status).miss()).await {
         Err(fault) => log.info("release_failed", plan.backend.error(&fault).message),
         // Our failure could reach the monitor after another host's success, and would then stand.
-        Ok(()) if has_alerts && plan.request.claim.is_some() => {
+        Ok(_) if has_alerts && plan.request.claim.is_some() => {
             let taken = timeout(time_for_others(plan), until_taken(&lock, &mut link)).await;
             is_taken = matches!(taken, Ok(Ok(())));
         }
-        Ok(()) => {}
+        Ok(_) => {}
     }
     link.close().await;
     is_taken

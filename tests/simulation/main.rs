@@ -3,6 +3,8 @@
 //! `SEEDS=5000` runs that many, and `SEEDS=71..72` replays one and prints its story.
 //! `SHAPE=InTurn` keeps to one arrangement of stores: see `network.rs`.
 
+mod after;
+mod by_hand;
 mod checker;
 mod failovers;
 mod firings;
@@ -12,6 +14,7 @@ mod network;
 mod outages;
 mod output;
 mod scenario;
+mod stage;
 mod stories;
 mod witness;
 

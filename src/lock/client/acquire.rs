@@ -63,15 +63,16 @@ impl Lock {
     }
 
     /// Puts the firing on record as one that did not run, unless it is on record already.
-    pub async fn record_miss(&self, link: &mut Link, run_id: Uuid, miss: &Miss) -> Result<(), Fault> {
+    /// Returns whether this call recorded it.
+    pub async fn record_miss(&self, link: &mut Link, run_id: Uuid, miss: &Miss) -> Result<bool, Fault> {
         if self.request().claim_id().and_then(ClaimId::firing).is_none() {
-            return Ok(());
+            return Ok(false);
         }
         let limit = link.timing.give_up_after;
         let txn = retry_until(limit, async || self.read(link).await).await?;
         let candidate = Candidate::new(self.request(), run_id);
         let rule = |txn: &mut Txn| {
-            Ok(if candidate.record_miss(txn, miss)? { Edit::Commit(()) } else { Edit::Leave(()) })
+            Ok(if candidate.record_miss(txn, miss)? { Edit::Commit(true) } else { Edit::Leave(false) })
         };
         link.update_within(limit, Some(txn), &self.request().entries(), rule).await
     }

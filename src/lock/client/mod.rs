@@ -1,6 +1,7 @@
 //! Applying the rules to a store: reading, committing, waiting and trying again.
 
 mod acquire;
+mod after;
 mod contender;
 mod held;
 mod link;
@@ -9,6 +10,7 @@ mod orders;
 mod output;
 
 pub use self::acquire::{Acquired, Preview};
+pub use self::after::After;
 pub use self::held::{Held, LeaseEvent};
 pub use self::link::Link;
 pub use self::lock::{Failure, Lock};

@@ -21,6 +21,9 @@ pub struct Results {
     /// A run has failed, and not every shard has succeeded since.
     #[serde(skip_serializing_if = "is_default")]
     pub has_failure: bool,
+    /// A forced run has begun all the shards anew, so these results are of that round alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_redone: bool,
     /// Where the latest success was.
     #[serde(skip_serializing_if = "Option::is_none")]
     node: Option<String>,
@@ -32,6 +35,10 @@ pub struct Results {
 }
 
 impl Results {
+    pub fn redone(now: Timestamp) -> Self {
+        Self { is_redone: true, changed: Some(now), ..Self::default() }
+    }
+
     pub fn all_succeeded(&self, count: u32) -> bool {
         self.succeeded.first() == Some(&(0..count))
     }
@@ -63,7 +70,7 @@ impl Results {
         if self.changed < other.changed {
             std::mem::swap(self, &mut earlier);
         }
-        if !self.has_failure && !earlier.has_failure {
+        if !self.has_failure && !earlier.has_failure && !self.is_redone {
             let is_elsewhere = earlier.node.is_some() && earlier.node != self.node;
             self.is_spread |= earlier.is_spread || (is_elsewhere && earlier.succeeded != self.succeeded);
             earlier.succeeded.into_iter().for_each(|range| self.add(range));

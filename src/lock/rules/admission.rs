@@ -59,6 +59,16 @@ pub enum Skip {
         /// Nothing is left to run, or another run is seeing to it.
         is_relieved: bool,
     },
+    /// A key of `--after` has not succeeded.
+    Blocked {
+        why: String,
+        /// This call was the one that put it on record.
+        is_news: bool,
+    },
+    /// For `--same-host`: the job before ours ran on this node.
+    OtherHost {
+        node: String,
+    },
     /// The firing is older than `--max-late`.
     TooLate,
     /// This call has been to every shard that it can have.

@@ -7,7 +7,7 @@ use super::misses::Miss;
 use super::txn::{Txn, above};
 use super::{firing, routing};
 use crate::clock::{later, millis};
-use crate::lock::model::{Claim, ClaimId, Holder, Pause, Run, Waiter};
+use crate::lock::model::{Claim, ClaimId, Holder, Pause, Results, Run, Waiter};
 use crate::store::record::Unknown;
 use crate::store::{LeaseChange, Result};
 
@@ -22,6 +22,10 @@ impl Candidate<'_> {
             let mut claim = self.claim_in_force(txn)?.unwrap_or_else(|| Claim::new(request, now));
             claim.note_run(request, claiming, now);
             claim.was_repeated |= !offer.from_claim && !request.is_forced();
+            if request.is_forced() && request.mode.shard_count() > 1 && offer.shard.index == 0 {
+                // Between two of its shards nothing is running, and the old results would seem to stand.
+                claim.results = Results::redone(now);
+            }
             if offer.from_claim {
                 claim.take(offer.shard.index, request, now);
             }
@@ -43,7 +47,7 @@ impl Candidate<'_> {
         let state = &mut txn.state;
         state.token = above(state.token, now);
         state.admitted = state.token;
-        state.alerting.update(request.alerting, run.firing().is_some());
+        state.alerting.update(request.alerting, run.firing().is_some() && request.by_hand.is_none());
         run.token = Some(state.token);
         run.shard = request.mode.shards().map(|_| offer.shard.index);
         run.attempt = offer.shard.attempts.saturating_add(1);

@@ -1,6 +1,7 @@
 //! The rules: plain functions that edit a [`Txn`]. None of them waits, reads a clock or calls a store.
 
 pub mod admission;
+pub mod after;
 mod by_hand;
 mod ending;
 mod enrolment;

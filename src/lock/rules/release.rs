@@ -110,6 +110,7 @@ fn claim_if_unknown(txn: &mut Txn, request: &Request, holder: &Holder) -> Result
             txn.schedule_sweep(claiming.id.entry(), claim.keep_until)?;
         }
         txn.state.claims.insert(claiming.id.entry(), claim);
+        txn.note_result(holder)?;
     }
     Ok(())
 }
@@ -128,6 +129,7 @@ fn report_late(txn: &mut Txn, holder: &Holder) -> Result<bool> {
         txn.entry::<Run>(&name)?.is_some_and(|old| old.run_id == run.run_id && old.outcome == Outcome::Died);
     if says_dead {
         txn.state.tally.correct(run);
+        txn.note_result(holder)?;
         if txn.state.tally.failed_shards.iter().any(|failed| failed.run_id == run.run_id) {
             txn.note_shard(holder);
         }

@@ -24,7 +24,7 @@ pub fn result_of(state: &State, claim_id: &ClaimId, claim: &Claim) -> ClaimResul
     if claim.results.all_succeeded(count) {
         return ClaimResult::Succeeded;
     }
-    if claim.awaits_standby() {
+    if claim.awaits_standby() || (claim.results.is_redone && !claim.results.has_failure) {
         return ClaimResult::Unfinished;
     }
     if claim.results.has_failure || claim.undone().any(|(shard, _)| shard.attempts > 0) {
@@ -59,7 +59,7 @@ impl Txn {
                 if holder.owns_shard || run.asked_by.is_some() {
                     claim.results.note_success(index, claim.mode.shard_count(), &run.node, now);
                 }
-            } else if run.did_its_shard() || !holder.owns_shard {
+            } else if run.did_its_shard() || !holder.owns_shard || claim.results.is_redone {
                 // Any other failure shows in the shard that goes back, until some release does it.
                 claim.results.note_failure(index, now);
             }

@@ -1,12 +1,15 @@
 //! Repeating, ordering and keeping jobs, on one server of each kind.
 
+mod after;
 mod by_hand;
 mod rerun;
 
 mod everywhere {
+    use super::after::*;
     use super::by_hand::*;
 
     crate::on_backends!(all:
         a_failed_firing_is_repeated_and_a_past_one_backfilled,
+        a_job_waits_for_the_one_before_it_and_is_blocked_by_its_failure,
     );
 }

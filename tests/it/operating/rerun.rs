@@ -27,7 +27,7 @@ LATER=no";
         OURS=no SUDO_USER=ops cronlock rerun k --tick 2020-02-03; cronlock history k --json > history";
     let output = with_crontab(&site, lines, script).says(0, "running /etc/cron.d/jobs:5 as daemon");
     assert_eq!(output.stdout, "bash daemon dark red home 2020-02-03T02:00:00Z\none\n100%\n");
-    assert!(site.read("history").contains("by-hand"));
+    assert!(site.read("history").replace(' ', "").contains(r#""asked_by":"ops""#));
 }
 
 #[test]
