@@ -65,7 +65,7 @@ fn latest_firing(
     };
     let here = calendar.timetable_in(our_zone.clone());
     let lead = here.utc_offset(ours) - theirs.utc_offset(ours);
-    if lead <= 0 || theirs.is_alike_when_shifted(lead) {
+    if lead <= 0 || theirs.is_alike_when_shifted(latest, lead) {
         return Some(latest);
     }
     let on_our_wall = our_zone.rules.to_datetime(here.at_or_before(ours)?);
