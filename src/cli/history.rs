@@ -19,7 +19,11 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
     about: "List runs, newest first",
     arguments: |command| {
         Arguments::augment_args(command).mut_arg("node", |node| {
-            node.help("Only runs on this host").long_help(None).help_heading(None).hide_short_help(false)
+            node.help("Only runs on this host")
+                .long_help(None)
+                .help_heading(None)
+                .hide_short_help(false)
+                .hide_long_help(false)
         })
     },
     main,

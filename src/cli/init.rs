@@ -108,6 +108,9 @@ fn main(matches: &ArgMatches) -> Result<Status> {
                       a database of its own, as in redis://HOST/5";
         let _ = writeln!(io::stdout(), "{advice}");
     }
+    let program = env::current_exe().unwrap_or_else(|_| "cronlock".into());
+    let offer = "to be told when a job fails or stops, add this line to a crontab on every host";
+    let _ = writeln!(io::stdout(), "{offer}: * * * * * {} watch", printable(&program.to_string_lossy()));
     if path != Path::new(SYSTEM_PATH) && Some(&path) != user_path().as_ref() {
         warn(&format!(
             "cron's jobs will read it only if the crontab sets {CONFIG_VARIABLE}={}",

@@ -19,6 +19,7 @@ mod run;
 mod serve;
 mod status;
 mod stop;
+mod watch;
 
 use std::ffi::OsString;
 
@@ -37,6 +38,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     run::SUBCOMMAND,
     rerun::SUBCOMMAND,
     status::SUBCOMMAND,
+    watch::SUBCOMMAND,
     hosts::SUBCOMMAND,
     history::SUBCOMMAND,
     logs::SUBCOMMAND,

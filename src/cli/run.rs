@@ -13,7 +13,7 @@ use crate::firing::{Caller, Origin};
 use crate::lock::{Key, Lock, Preview};
 use crate::log::{Level, Log};
 use crate::run::errand::Rerun;
-use crate::run::{Plan, explain, run_here};
+use crate::run::{Plan, explain, run_here, with_presence};
 use crate::text::printable;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -37,7 +37,10 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let plan = asked_for(matches, &key, &settings.options, rerun.as_ref())
         .and_then(|ask| Plan::new(key, task, &settings, &origin, ask.as_ref()));
     let result = plan.and_then(|plan| {
-        block_on(async { if args.dry_run { dry_run(&plan).await } else { run_here(&plan, &log).await } })
+        if args.dry_run {
+            return block_on(dry_run(&plan));
+        }
+        block_on(with_presence(&plan, &origin, &settings.options.backend.namespace, run_here(&plan, &log)))
     });
     let status = result.unwrap_or_else(|error| log.fail(error));
     rerun.inspect(|rerun| rerun.tell(status));

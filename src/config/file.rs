@@ -12,6 +12,7 @@ use toml::{Table, Value};
 
 use super::layer::{Layer, Source};
 use super::options::options_command;
+use super::watch::watch_command;
 use crate::lock::Key;
 use crate::users::User;
 
@@ -23,6 +24,7 @@ const MAX_BYTES: u64 = 4 << 20;
 pub struct Config {
     pub defaults: Layer,
     pub jobs: BTreeMap<Key, Layer>,
+    pub watch: Layer,
 }
 
 /// Where this user's own file would be. XDG_CONFIG_HOME is not read, because cron would not have it.
@@ -81,6 +83,13 @@ impl Config {
             Some(_) => bail!("`jobs` must be tables, each headed [jobs.KEY]"),
             None => Table::new(),
         };
+        let watch = match table.remove("watch") {
+            Some(Value::Table(watch)) => {
+                layer(watch, Source::File(path.into()), path, &mut watch_command()).context("[watch]")?
+            }
+            Some(_) => bail!("`watch` must be a table headed [watch]"),
+            None => Layer { source: Source::File(path.into()), words: BTreeMap::new() },
+        };
         let mut command = options_command();
         let defaults = layer(table, Source::File(path.into()), path, &mut command)?;
         let mut job = |(name, settings): (String, Value)| {
@@ -91,7 +100,7 @@ impl Config {
             let layer = layer(settings, Source::Job(path.into(), key.clone()), path, &mut command);
             Ok((key, layer.with_context(|| format!("[jobs.{name}]"))?))
         };
-        Ok(Self { defaults, jobs: jobs.into_iter().map(&mut job).collect::<Result<_>>()? })
+        Ok(Self { defaults, watch, jobs: jobs.into_iter().map(&mut job).collect::<Result<_>>()? })
     }
 }
 
@@ -116,7 +125,10 @@ fn words(flag: &str, value: Value, path: &Path, command: &Command) -> Result<Vec
         "no such table; a job's is [jobs.KEY], with quotes round a key that has a dot"
     );
     let Some(arg) = command.get_arguments().find(|arg| arg.get_long() == Some(flag)) else {
-        bail!("no such setting; settings are named like the flags in `cronlock run --help`");
+        bail!(
+            "no such setting; settings are named like the flags in `cronlock run --help`, and under [watch] \
+             like those of `cronlock watch`"
+        );
     };
     let word = |value: Value| {
         let text: OsString = match value {

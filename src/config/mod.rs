@@ -10,4 +10,5 @@ mod passwords;
 pub mod plan;
 pub mod settings;
 pub mod values;
+pub mod watch;
 mod who;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Command, ValueEnum, value_parser};
+use clap::{Arg, Args, Command, ValueEnum, value_parser};
 
 use super::values::{parse_name, parse_namespace, parse_positive_span, parse_ttl, parse_wait};
 use crate::lock::{Key, MAX_KEPT_RUNS, Wait};
@@ -342,7 +342,7 @@ pub enum LogFormat {
 
 // The flags of every command that talks to a store. A doc comment would replace that command's help.
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Backend")]
+#[command(next_help_heading = "Backend", mut_args(in_brief))]
 pub struct BackendArgs {
     #[command(flatten)]
     options: BackendOptions,
@@ -390,6 +390,18 @@ pub struct BackendOptions {
     /// The name of this host [default: its host name]
     #[arg(long, value_name = "NAME", value_parser = parse_name, hide_short_help = true)]
     pub node: Option<String>,
+}
+
+/// In the help of a small command, one entry stands for all the backend flags.
+fn in_brief(flag: Arg) -> Arg {
+    match flag.get_long() {
+        Some("backend") => flag.long_help(
+            "Where locks are kept [default: local, this host only]\n\nThis, --fallback, --namespace, \
+             --password-file, --connect-timeout, --node and --config are as in `cronlock run --help`.",
+        ),
+        _ if flag.get_help_heading() == Some("Backend") => flag.hide_long_help(true),
+        _ => flag,
+    }
 }
 
 /// A parser for everything that a config file may set.

@@ -9,6 +9,7 @@ use super::file::Config;
 use super::layer::{Layer, Source, Sources};
 use super::passwords::remember_secrets;
 use super::values::one_line;
+use super::watch::WatchOptions;
 use crate::exit::{Exit, OrExit, Result};
 use crate::lock::Key;
 
@@ -65,6 +66,16 @@ impl<T: Args + FromArgMatches> Settings<T> {
                 .map_err(|error| Exit::Config.because(format!("in the environment: {}", one_line(&error))))?,
             sources: Sources { by_flag: sources, layers },
         })
+    }
+}
+
+impl Settings<WatchOptions> {
+    /// They have a table of their own, since the `ping` and `grace` at the top of a file are the jobs'.
+    pub fn of_watch(matches: &ArgMatches) -> Result<Self> {
+        let (mut layers, named) = Layer::given(matches, &|name| env::var_os(name))?;
+        layers
+            .extend(Config::load(named.as_deref()).or_exit(Exit::Config)?.into_iter().map(|file| file.watch));
+        Self::merge(layers)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::crontabs::{CrontabFile, Crontabs};
 use super::matching::{files_that_call_us, is_its_command, is_its_shell};
-use crate::clock::between;
+use crate::clock::{between, later};
 use crate::crontab::call::Call;
 use crate::crontab::shell::{Script, Word};
 use crate::crontab::{Cron, Entry, Handover, contains, lines};
@@ -65,7 +65,7 @@ pub struct Wanted<'a> {
     pub user: Option<String>,
 }
 
-pub(super) struct ParsedLine<'a> {
+pub struct ParsedLine<'a> {
     pub file: &'a CrontabFile,
     pub number: usize,
     pub entry: Entry<'a>,
@@ -249,6 +249,12 @@ impl<'a> ParsedLine<'a> {
             Some(name) => Zone::of_variable(&String::from_utf8_lossy(name)).ok(),
             None => Some(crons.clone()),
         }
+    }
+
+    /// The latest time at which its first firing after `time` starts, if we can be sure of that.
+    pub fn next_firing(&self, crons: &Zone, time: Timestamp) -> Option<Timestamp> {
+        let firing = self.schedule()?.after(time, &self.zone(crons)?.rules).ok()?;
+        (!self.asks_the_date()).then(|| later(firing, self.random_delay()))
     }
 
     /// From `RANDOM_DELAY`, and from a range such as `0~30`, which is taken to span all of its field.

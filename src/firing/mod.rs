@@ -9,6 +9,6 @@ mod origin;
 mod own_line;
 pub mod scheduler;
 
-pub use self::line::{FoundLine, LineFiring};
+pub use self::line::{FoundLine, LineFiring, ParsedLine};
 pub use self::origin::{Caller, CronLaunch, Origin};
 pub use self::own_line::OwnLine;

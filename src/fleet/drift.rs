@@ -41,7 +41,7 @@ pub(super) fn compare(
         let (mut present, mut former) = (Vec::new(), Vec::new());
         for (node, sighting) in carriers {
             let Some(host) = hosts.get_mut(node) else { continue };
-            let missed = sighting.due.filter(|due| job.has_fired(*due)).map(|due| later(due, grace));
+            let missed = sighting.due.and_then(|due| job.misses_host_at(due, grace));
             match missed.filter(|missed| *missed < now) {
                 // Its silence is a problem of its own.
                 _ if host.silent => host.jobs.push(job.key.to_string()),

@@ -28,10 +28,9 @@ pub struct HostSummary {
     pub running: Vec<String>,
     /// The keys in its crontabs that have no record.
     pub never_run: Vec<String>,
-    /// When it should next be seen.
-    pub due_at: Option<Timestamp>,
-    /// That time is more than the grace ago.
+    /// It has stopped coming, and since when that could be known.
     pub silent: bool,
+    pub silent_since: Option<Timestamp>,
     /// It takes no new work, and is not missed if it stays away.
     pub drained: Option<Drain>,
     /// How it differs from the others, in a few words each.
@@ -75,14 +74,13 @@ pub(super) fn hosts(
     }
     for record in records {
         let Some(host) = hosts.get_mut(&record.node) else { continue };
-        // A firing that no host came for says nothing of this one: the line may be gone everywhere.
-        let firings = record.jobs.iter().filter_map(|(key, sighting)| {
-            sighting
-                .due
-                .filter(|due| *due > now || find_job(jobs, key).is_some_and(|job| job.has_fired(*due)))
+        let is_ahead = |due: &Timestamp| *due > host.last_seen;
+        let by_jobs = record.jobs.iter().filter_map(|(key, sighting)| {
+            find_job(jobs, key)?.misses_host_at(sighting.due.filter(is_ahead)?, grace)
         });
-        host.due_at = firings.chain(record.watch_due).filter(|due| *due > host.last_seen).min();
-        host.silent = host.due_at.is_some_and(|due| now > later(due, grace));
+        let by_watch = record.watch_due.filter(is_ahead).map(|due| later(due, grace));
+        host.silent_since = by_jobs.chain(by_watch).filter(|missed| *missed < now).min();
+        host.silent = host.silent_since.is_some();
     }
     for host in hosts.values_mut() {
         host.drained = orders.drained.get(&host.node).cloned();
@@ -110,13 +108,13 @@ impl HostSummary {
         }
     }
 
-    pub(super) fn silence(&self, grace: Duration) -> Option<Problem> {
-        let due = self.due_at.filter(|_| self.silent && self.drained.is_none())?;
+    pub(super) fn silence(&self) -> Option<Problem> {
+        let since = self.silent_since.filter(|_| self.drained.is_none())?;
         Some(Problem {
             kind: ProblemKind::HostSilent,
             key: None,
             node: Some(self.node.clone()),
-            since: Some(later(due, grace)),
+            since: Some(since),
             text: format!(
                 "{} has not come since {:.0}: it is down, its lines are gone, or it uses another \
                  backend and runs the same jobs a second time",

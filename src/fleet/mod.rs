@@ -14,6 +14,7 @@ mod sighting;
 mod steering;
 mod summary;
 mod view;
+pub mod watch;
 
 pub use self::hosts::HostSummary;
 pub use self::output::{Follower, Piece};

@@ -58,7 +58,7 @@ impl Fleet {
         let mut jobs: Vec<_> = views(found).map(|(key, view)| Summary::new(key, view)).collect();
         let mut hosts = hosts(&records, &jobs, &orders, now, grace);
         let mut problems = drift::compare(&records, &mut jobs, &mut hosts, now, grace);
-        problems.extend(hosts.values().filter_map(|host| host.silence(grace)));
+        problems.extend(hosts.values().filter_map(HostSummary::silence));
         problems.extend(jobs.iter().flat_map(Summary::problems));
         problems.sort_by_key(|problem| problem.kind);
         Self { now, jobs, hosts: hosts.into_values().collect(), problems, orders, lapsed }

@@ -179,9 +179,18 @@ impl Summary {
         })
     }
 
-    /// Whether some host has come for a firing at or after `time`.
-    pub(super) fn has_fired(&self, time: Timestamp) -> bool {
-        self.latest_firing.is_some_and(|latest| later(latest, CLOCK_SLACK) >= time)
+    /// Whether its latest result is a success, and it is not overdue.
+    pub(super) fn is_well(&self) -> bool {
+        !self.overdue && self.last.as_ref().is_some_and(|last| last.run.outcome == Outcome::Succeeded)
+    }
+
+    /// From when a host that has not come for the firing at `due` is missed. It never is if no host
+    /// has come for that firing, as the line may be gone everywhere, or if the job skips firings.
+    pub(super) fn misses_host_at(&self, due: Timestamp, grace: Duration) -> Option<Timestamp> {
+        self.latest_firing.filter(|latest| later(*latest, CLOCK_SLACK) >= due)?;
+        // The job's own grace allows for a line that sleeps for a random time.
+        let own_grace = between(self.next_at?, self.overdue_at?);
+        Some(later(due, grace.max(own_grace)))
     }
 
     /// The oldest holder's node, and how many more holders there are.

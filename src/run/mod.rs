@@ -21,5 +21,5 @@ pub use self::host::{Finished, Host, RunningJob};
 pub use self::linux::run_here;
 pub use self::ping::{PingResult, PingUrl, Pings};
 pub use self::plan::{AlertPlan, Plan, Policy};
-pub use self::presence::with_presence;
+pub use self::presence::{is_expected_back, with_presence};
 pub use self::runner::{Conclusion, Runner};

@@ -56,13 +56,14 @@ pub async fn with_presence(
     tokio::join!(biased; run, report).0
 }
 
-/// `None` where the host is not expected back: a person's, a CI runner, or a pod.
+/// Whether a scheduler will call again on this very host. It does not on a CI runner, or in a pod.
+pub fn is_expected_back(origin: &Origin) -> bool {
+    origin.fleet_caller().is_some_and(|caller| !["CI", "kubernetes"].contains(&caller))
+}
+
 fn visit<'a>(plan: &'a Plan, origin: &Origin) -> Option<Visit<'a>> {
-    origin
-        .fleet_caller()
-        .filter(|caller| !["CI", "kubernetes"].contains(caller) && plan.request.by_hand.is_none())?;
     let (request, claim) = (&plan.request, plan.request.claim.as_ref());
-    Some(Visit {
+    (is_expected_back(origin) && request.by_hand.is_none()).then(|| Visit {
         key: &plan.key,
         program: &request.who.program,
         firing: claim.and_then(|claim| claim.id.firing()).unwrap_or_else(Timestamp::now),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Args};
 
-use super::messages::{counted, located, summary, tell};
+use super::messages::{counted, located, offer_of_watch, summary, tell};
 use super::questions;
 use super::source::SourceArgs;
 use crate::cli::command::{Subcommand, parse};
@@ -176,6 +176,7 @@ fn wrap_lines(mut edit: EditArgs, program: Vec<u8>, subcommands: &[&str]) -> Res
         tell(located(&crontab, &notes));
         tell([format!("{}: {}", crontab.name, write(&crontab, &rewrite)?)]);
         tell(["hosts that still have the old lines go on running these jobs; wrap them too".into()]);
+        tell(offer_of_watch(&crontab, &context.program));
     }
     tell([summary(&crontab, &rewrite, if edit.diff && !edit.write { "would wrap" } else { "wrapped" })]);
     Ok(status(&rewrite))

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use crate::crontab::contains;
 use crate::crontab::rewrite::{Fate, Rewrite};
 use crate::crontab::source::Crontab;
 use crate::store::url::without_logins;
@@ -41,6 +42,14 @@ pub fn summary(crontab: &Crontab, rewrite: &Rewrite, verb: &str) -> String {
         text += &format!("; {label} {}", listed(numbers));
     }
     text
+}
+
+/// `program` is cronlock's path as a shell word. It is `None` if the crontab has such a line.
+pub fn offer_of_watch(crontab: &Crontab, program: &[u8]) -> Option<String> {
+    let user = if crontab.format.has_user_field { "root " } else { "" };
+    let line = format!("* * * * * {user}{} watch", String::from_utf8_lossy(program));
+    (!contains(&crontab.text, b"cronlock watch"))
+        .then(|| format!("to be told when a job fails or stops, add this line on every host: {line}"))
 }
 
 pub fn counted(lines: usize) -> String {

@@ -3,10 +3,14 @@
 mod browser;
 mod doctor;
 mod drain;
+mod hosts;
 mod looking;
 mod serve;
 mod steering;
 mod tour;
+mod watch;
+mod watch_under_cron;
+mod webhook;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
