@@ -17,6 +17,35 @@ groups:
         annotations:
           summary: "Nothing reports cronlock's metrics, so none of these alerts can fire"
 
+      # The line that writes a textfile has stopped, and the file goes on saying that all is well.
+      - alert: CronlockMetricsStale
+        expr: time() - cronlock_scrape_timestamp_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "cronlock's metrics on {{ $labels.instance }} are {{ $value | humanizeDuration }} old"
+
+      - alert: CronlockHostSilent
+        expr: max by (kind) (cronlock_problems{kind="host_silent"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A host has stopped coming: it is down, or uses another backend; see `cronlock hosts`"
+
+      - alert: CronlockJobNeedsAttention
+        expr: max by (key, kind) (cronlock_attention{kind=~"drift|one_host_left|never_run|slow"}) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.key }} needs attention ({{ $labels.kind }}); see `cronlock status --check`"
+
+      # It has no time of a last success, so CronlockNoRecentSuccess cannot see it.
+      - alert: CronlockJobNeverSucceeded
+        expr: max by (key) (cronlock_never_succeeded) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.key }} has been tried, and has never succeeded"
+
       - alert: CronlockJobOverdue
         expr: max by (key) (cronlock_overdue) == 1
         for: 1m
@@ -25,7 +54,7 @@ groups:
           summary: "No host has started the latest firing of {{ $labels.key }}"
 
       - alert: CronlockJobFailing
-        expr: max by (key) (cronlock_failing) == 1
+        expr: max by (key) (cronlock_attention{kind=~"failing|died|blocked"}) == 1
         labels: { severity: warning }
         annotations:
           summary: "The last run of {{ $labels.key }} went wrong; see `cronlock history`"
@@ -37,7 +66,7 @@ groups:
         annotations:
           summary: "A run of {{ $labels.key }} failed in the last hour; see `cronlock history --failed`"
 
-      # For a job without --schedule, which is never overdue. Set the key and its period.
+      # For a job whose schedule is not known, which is never overdue. Set the key and its period.
       - alert: CronlockNoRecentSuccess
         expr: time() - max by (key) (cronlock_last_success_timestamp_seconds{key="report"}) > 26 * 3600
         labels: { severity: critical }
@@ -51,10 +80,10 @@ groups:
           summary: "A run of {{ $labels.key }} lost its lock or its host"
 
       - alert: CronlockFiringMissed
-        expr: max by (key) (increase(cronlock_runs_total{outcome="missed"}[1h])) > 0
+        expr: max by (key) (increase(cronlock_runs_total{outcome=~"missed|too_late|blocked|absent"}[1h])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.key }} missed a firing, as an earlier run still had the key"
+          summary: "{{ $labels.key }} missed a firing; `cronlock history --failed` says why"
 
       - alert: CronlockQueueLong
         expr: max by (key) (cronlock_waiters) > 10

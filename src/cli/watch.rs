@@ -92,9 +92,9 @@ fn main(matches: &ArgMatches) -> Result<Status> {
 fn own_host(origin: &Origin, place: &BackendOptions) -> Option<OwnHost> {
     let (timetable, zone) = match origin {
         Origin::Cron(launch) => match &launch.line {
-            Some(FoundLine { firing: LineFiring::At(_, timetable), regularity: Regularity::Certain, .. }) => {
-                (timetable.as_ref(), launch.zone.clone().ok())
-            }
+            Some(FoundLine {
+                firing: LineFiring::At(_, timetable), regularity: Regularity::Certain, ..
+            }) => (timetable.as_ref(), launch.zone.clone().ok()),
             _ => (None, launch.zone.clone().ok()),
         },
         Origin::Scheduler(Ok(trigger), _) => (trigger.timetable.as_ref(), None),

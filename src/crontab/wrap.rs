@@ -180,6 +180,10 @@ fn refuse_unfit(
         "@reboot fires on each host at its own time, so there is no firing to share"
     } else if first_word.is_some_and(|word| context.accounts.contains(&word.value)) {
         "its first word is a user's name; give --system if that is a user field, and --user NAME if not"
+    } else if script.commands().any(|command| {
+        command.program() == b"cronlock" && command.argv().get(1).is_some_and(|word| word.value == b"watch")
+    }) {
+        "it is cronlock's watcher, which belongs on every host"
     } else if script.commands().any(|command| command.program() == b"cronlock") {
         "it calls cronlock without `run`; if that is the older script of that name, take it out first"
     } else if !SHELLS.contains(&shell) || !is_plain(job.shell()) {

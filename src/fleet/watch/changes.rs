@@ -75,7 +75,10 @@ impl Comparison<'_> {
         if earlier.is_some_and(|told| !self.is_due_again(told.at)) || !journal.has_room_for(node) {
             return;
         }
-        journal.hosts.insert(node.into(), Told { kind: problem.kind, at: self.fleet.now, run_id: None, last_success: None });
+        journal.hosts.insert(
+            node.into(),
+            Told { kind: problem.kind, at: self.fleet.now, run_id: None, last_success: None },
+        );
         // A host that went down under a job has had its message.
         let last_seen = self.fleet.host(node).map(|host| host.last_seen);
         let has_died = journal.deaths.get(node).is_some_and(|told| Some(*told) >= last_seen);

@@ -1,13 +1,19 @@
 //! The commands that show and steer the fleet.
 
 mod browser;
+mod check;
 mod doctor;
 mod drain;
+mod every_backend;
+mod forget;
+mod history;
 mod hosts;
-mod looking;
+mod logs;
+mod pause;
+mod printing;
 mod serve;
-mod steering;
-mod tour;
+mod status;
+mod stop;
 mod watch;
 mod watch_under_cron;
 mod webhook;

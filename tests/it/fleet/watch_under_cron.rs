@@ -10,11 +10,12 @@ use crate::support::cron::{Booted, CronHost, prepare};
 use crate::support::wait_until;
 
 const START: &str = "2031-03-04T10:00:05Z";
-/// Runs as root inside a host. Told to, it installs a crontab and wakes cron, which sleeps by the real clock.
+/// Runs as root inside a host. It installs the next crontab, and only then steps the clock. It keeps
+/// waking cron, which sleeps by the real clock.
 const AGENT: &str = r#"[ "$1" = root ] || exit 0; unset LD_PRELOAD; cd "$(dirname "$0")"; host=$(hostname)
-while sleep 0.1; do
-    [ -e $host.next ] || continue
-    crontab $host.next; rm $host.next; kill -CHLD $(cat /run/crond.pid)
+while sleep 0.2; do
+    [ ! -e $host.next ] || { crontab $host.next; rm $host.next; cp clock $host.new; mv $host.new $host.clock; }
+    kill -CHLD $(cat /run/crond.pid)
 done"#;
 
 struct Hosts<'a> {
@@ -38,9 +39,7 @@ impl Hosts<'_> {
         let jobs = self.jobs.iter().map(|job| format!("run --key {job} --grace 50s -- {folder}{job}"));
         let calls: Vec<_> = jobs.chain([format!("watch --config {folder}watch.toml")]).collect();
         site.write("ended", "");
-        for (host, _) in &self.up {
-            std::fs::rename(site.write("clock.new", &offset), site.path(&format!("{host}.clock"))).unwrap();
-        }
+        site.write("clock", offset);
         for (host, _) in &self.up {
             let mut crontab = site.read(&format!("{host}.root")).split_once("@reboot").unwrap().0.to_string();
             crontab.extend(
