@@ -1,5 +1,7 @@
 //! `cronlock watch`.
 
+use std::time::Duration;
+
 use clap::{ArgMatches, Args};
 use jiff::Timestamp;
 
@@ -12,7 +14,6 @@ use crate::config::settings::Settings;
 use crate::config::watch::WatchOptions;
 use crate::exit::{Exit, Result, Status};
 use crate::firing::{FoundLine, LineFiring, Origin};
-use crate::fleet::HOST_GRACE;
 use crate::fleet::watch::{Outlet, OwnHost, PassReport, SecretUrl, Watcher};
 use crate::lint::keys_in_crontabs;
 use crate::lock::Regularity;
@@ -70,9 +71,8 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         namespace: &place.namespace,
         outlets,
         remind: options.remind,
-        grace: options.grace.unwrap_or(HOST_GRACE),
         settle: options.settle,
-        own_host: own_host(&origin, &place),
+        own_host: own_host(&origin, &place, options.grace),
     };
     let report = block_on(async {
         let mut link = backend.link(&key);
@@ -89,7 +89,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
 }
 
 /// `None` on a host that has no line and is not expected back, such as a laptop or a pod.
-fn own_host(origin: &Origin, place: &BackendOptions) -> Option<OwnHost> {
+fn own_host(origin: &Origin, place: &BackendOptions, grace: Option<Duration>) -> Option<OwnHost> {
     let (timetable, zone) = match origin {
         Origin::Cron(launch) => match &launch.line {
             Some(FoundLine {
@@ -104,7 +104,7 @@ fn own_host(origin: &Origin, place: &BackendOptions) -> Option<OwnHost> {
     let zone = zone.or_else(|| Zone::of_host().ok());
     let lines = zone.map(|zone| keys_in_crontabs(place, &zone, now)).unwrap_or_default();
     let next_pass = timetable.and_then(|timetable| timetable.after(now));
-    (is_expected_back(origin) || !lines.is_empty()).then_some(OwnHost { next_pass, lines })
+    (is_expected_back(origin) || !lines.is_empty()).then_some(OwnHost { next_pass, grace, lines })
 }
 
 fn conclude(report: &PassReport, form: Form, origin: &Origin) -> Result<Status> {

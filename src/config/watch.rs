@@ -31,7 +31,7 @@ pub struct WatchOptions {
     #[arg(long, value_name = "URL")]
     pub ping: Option<String>,
 
-    /// How late a host, or a new line's first run, may be [default: 6m]
+    /// How late this host, or the first run of a new line here, may be [default: 6m]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
     pub grace: Option<Duration>,
 

@@ -26,22 +26,22 @@ pub(super) fn compare(
     jobs: &mut [Summary],
     hosts: &mut BTreeMap<String, HostSummary>,
     now: Timestamp,
-    grace: Duration,
 ) -> Vec<Problem> {
-    let mut by_key = BTreeMap::<&str, Vec<Carrier>>::new();
+    let mut by_key = BTreeMap::<&str, Vec<(&HostRecord, &Sighting)>>::new();
     for record in records {
         for (key, sighting) in record.jobs.iter().filter(|(_, sighting)| !sighting.has_lapsed(now)) {
-            by_key.entry(key).or_default().push((&record.node, sighting));
+            by_key.entry(key).or_default().push((record, sighting));
         }
     }
 
-    let mut problems = never_run(records, jobs, hosts, now, grace);
+    let mut problems = never_run(records, jobs, hosts, now);
     for job in jobs {
         let Some(carriers) = by_key.remove(job.key.as_str()) else { continue };
         let (mut present, mut former) = (Vec::new(), Vec::new());
-        for (node, sighting) in carriers {
+        for (record, sighting) in carriers {
+            let node = record.node.as_str();
             let Some(host) = hosts.get_mut(node) else { continue };
-            let missed = sighting.due.and_then(|due| job.misses_host_at(due, grace));
+            let missed = sighting.due.and_then(|due| job.misses_host_at(due, record.grace()));
             match missed.filter(|missed| *missed < now) {
                 // Its silence is a problem of its own.
                 _ if host.silent => host.jobs.push(job.key.to_string()),
@@ -77,23 +77,23 @@ fn never_run(
     jobs: &[Summary],
     hosts: &BTreeMap<String, HostSummary>,
     now: Timestamp,
-    grace: Duration,
 ) -> Vec<Problem> {
-    let mut by_key = BTreeMap::<&str, (Timestamp, BTreeSet<&str>)>::new();
+    let mut by_key = BTreeMap::<&str, (Timestamp, Timestamp, BTreeSet<&str>)>::new();
     for record in records.iter().filter(|record| hosts.get(&record.node).is_some_and(|host| !host.silent)) {
         for (key, firing) in record.unrun.values().flatten() {
-            if find_job(jobs, key).is_none() && later(*firing, grace) < now {
-                by_key.entry(key).or_insert((*firing, BTreeSet::new())).1.insert(&record.node);
+            let since = later(*firing, record.grace());
+            if find_job(jobs, key).is_none() && since < now {
+                by_key.entry(key).or_insert((*firing, since, BTreeSet::new())).2.insert(&record.node);
             }
         }
     }
-    let problem = |(key, (firing, nodes)): (&str, (Timestamp, BTreeSet<&str>))| {
+    let problem = |(key, (firing, since, nodes)): (&str, (Timestamp, Timestamp, BTreeSet<&str>))| {
         let nodes = Vec::from_iter(nodes);
         Some(Problem {
             kind: ProblemKind::NeverRun,
             key: Some(key.parse().ok()?),
             node: nodes.first().map(ToString::to_string),
-            since: Some(later(firing, grace)),
+            since: Some(since),
             text: format!(
                 "{key} has never run, though its line on {} was due at {firing:.0}",
                 some_of(&nodes)

@@ -1,7 +1,6 @@
 //! The hosts of the fleet, by what they have reported and by the runs on record.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -43,7 +42,6 @@ pub(super) fn hosts(
     jobs: &[Summary],
     orders: &Orders,
     now: Timestamp,
-    grace: Duration,
 ) -> BTreeMap<String, HostSummary> {
     let mut hosts: BTreeMap<_, _> =
         records.iter().map(|record| (record.node.clone(), HostSummary::new(record, jobs))).collect();
@@ -74,6 +72,7 @@ pub(super) fn hosts(
     }
     for record in records {
         let Some(host) = hosts.get_mut(&record.node) else { continue };
+        let grace = record.grace();
         let is_ahead = |due: &Timestamp| *due > host.last_seen;
         let by_jobs = record.jobs.iter().filter_map(|(key, sighting)| {
             find_job(jobs, key)?.misses_host_at(sighting.due.filter(is_ahead)?, grace)

@@ -18,7 +18,7 @@ pub mod watch;
 
 pub use self::hosts::HostSummary;
 pub use self::output::{Follower, Piece};
-pub use self::overview::{Fleet, HOST_GRACE};
+pub use self::overview::Fleet;
 pub use self::problem::{Problem, ProblemKind};
 pub use self::runs::{Listing, Record, Search, Since, search_all};
 pub use self::sighting::{REPORT_EVERY, Visit, forget_host};

@@ -14,9 +14,6 @@ use super::{drift, nearest};
 use crate::lock::{Key, Orders, State};
 use crate::store::{Result, Snapshot, Store};
 
-/// By default a host may come this late, which leaves time for a reboot.
-pub const HOST_GRACE: Duration = Duration::from_mins(6);
-
 #[derive(Clone, Debug)]
 pub struct Fleet {
     /// The store's clock, or ours if the store is empty.
@@ -36,11 +33,11 @@ pub struct Fleet {
 impl Fleet {
     /// From one scan of the store, which is tried for at most `limit`.
     pub async fn read(store: &mut dyn Store, limit: Duration) -> Result<Self> {
-        Ok(Self::of(scan(store, limit).await?, HOST_GRACE))
+        Ok(Self::of(scan(store, limit).await?))
     }
 
-    /// `found` is in order of key. `grace` is how late a host may come.
-    pub(super) fn of(mut found: Vec<(String, Snapshot)>, grace: Duration) -> Self {
+    /// `found` is in order of key.
+    fn of(mut found: Vec<(String, Snapshot)>) -> Self {
         let now = found.iter().map(|(_, snapshot)| snapshot.now).max().unwrap_or_else(Timestamp::now);
         let (mut lapsed, mut records) = (Vec::new(), Vec::new());
         for (key, snapshot) in found.extract_if(.., |(key, _)| key.starts_with(HOST_PREFIX)) {
@@ -56,8 +53,8 @@ impl Fleet {
         let orders = orders.unwrap_or_default();
 
         let mut jobs: Vec<_> = views(found).map(|(key, view)| Summary::new(key, view)).collect();
-        let mut hosts = hosts(&records, &jobs, &orders, now, grace);
-        let mut problems = drift::compare(&records, &mut jobs, &mut hosts, now, grace);
+        let mut hosts = hosts(&records, &jobs, &orders, now);
+        let mut problems = drift::compare(&records, &mut jobs, &mut hosts, now);
         problems.extend(hosts.values().filter_map(HostSummary::silence));
         problems.extend(jobs.iter().flat_map(Summary::problems));
         problems.sort_by_key(|problem| problem.kind);

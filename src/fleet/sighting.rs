@@ -18,6 +18,8 @@ use crate::store::{Result, Store};
 pub(super) const HOST_PREFIX: &str = "\u{1f}host-";
 /// A host reports a job again at its first firing that is at least this much later.
 pub const REPORT_EVERY: Duration = Duration::from_hours(1);
+/// By default a host may come this late, which leaves time for a reboot.
+const DEFAULT_GRACE: Duration = Duration::from_mins(6);
 /// A host or a job that has not come is dropped this long after it was due.
 const KEPT_AFTER_DUE: Duration = Duration::from_hours(7 * 24);
 /// For one that did not say when it is due. It outlasts a month.
@@ -38,6 +40,8 @@ pub(super) struct HostRecord {
     pub jobs: BTreeMap<String, Sighting>,
     /// When its `watch` line fires next.
     pub watch_due: Option<Timestamp>,
+    /// How late it may come, if its `watch` has been told that.
+    pub grace_ms: Option<u64>,
     /// By user, the keys in its crontabs that have no record, each with its line's first firing
     /// since `watch` found it.
     pub unrun: BTreeMap<String, BTreeMap<String, Timestamp>>,
@@ -133,6 +137,10 @@ fn host_key(node: &str) -> String {
 }
 
 impl HostRecord {
+    pub fn grace(&self) -> Duration {
+        self.grace_ms.map_or(DEFAULT_GRACE, Duration::from_millis)
+    }
+
     pub fn by_store_clock(&self, time: Timestamp) -> Timestamp {
         time.checked_sub(jiff::SignedDuration::from_millis(self.clock_offset_ms)).unwrap_or(time)
     }

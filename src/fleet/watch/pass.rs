@@ -20,13 +20,12 @@ use super::notice::Notice;
 use super::outage::{Downtime, DowntimeFile};
 use super::outlet::{Outlet, TIME_TO_DELIVER};
 use crate::backend::Backend;
-use crate::clock::between;
+use crate::clock::{between, millis};
 use crate::crontab::host::own_name;
 use crate::fleet::hidden::Hidden;
 use crate::fleet::overview::Fleet;
 use crate::fleet::problem::{Problem, ProblemKind};
 use crate::fleet::sighting::{forget_host, report};
-use crate::fleet::view::scan;
 use crate::lock::rules::Edit;
 use crate::lock::{Key, Link};
 use crate::store::retry::{contended, retry_until};
@@ -42,8 +41,6 @@ pub struct Watcher<'a> {
     pub namespace: &'a str,
     pub outlets: Vec<Outlet>,
     pub remind: Option<Duration>,
-    /// How late a host may come.
-    pub grace: Duration,
     /// How old news must be, so that what happens together is told together.
     pub settle: Duration,
     /// `None` on a host that is not one of the fleet.
@@ -53,6 +50,8 @@ pub struct Watcher<'a> {
 /// Its times are by this host's clock.
 pub struct OwnHost {
     pub next_pass: Option<Timestamp>,
+    /// How late it may come. It is stored, so that every host judges it alike.
+    pub grace: Option<Duration>,
     /// The keys in its crontabs, each with its next firing.
     pub lines: BTreeMap<Key, Timestamp>,
 }
@@ -121,15 +120,16 @@ impl Watcher<'_> {
     /// The journal comes first. So if our commit succeeds, no pass that saw a later fleet came between.
     async fn read(&self, link: &mut Link) -> Result<(Hidden<Journal>, Fleet)> {
         let stored = read_journal(link).await?;
-        Ok((stored, Fleet::of(scan(&mut *link.store, link.timing.give_up_after).await?, self.grace)))
+        Ok((stored, Fleet::read(&mut *link.store, link.timing.give_up_after).await?))
     }
 
     async fn report_own_host(&self, link: &mut Link, fleet: &Fleet) -> Result<Vec<Key>> {
-        let Some(OwnHost { next_pass, lines }) = &self.own_host else { return Ok(Vec::new()) };
+        let Some(OwnHost { next_pass, grace, lines }) = &self.own_host else { return Ok(Vec::new()) };
         let unrun = || lines.iter().filter(|(key, _)| fleet.job(key.as_str()).is_none());
         let user = own_name();
         report(&mut *link.store, link.timing.give_up_after, &self.backend.node, |host| {
             host.watch_due = next_pass.map(|time| host.by_store_clock(time)).or(host.watch_due);
+            host.grace_ms = grace.map(millis);
             let before = host.unrun.remove(&user).unwrap_or_default();
             let first_firing = |(key, next): (&Key, &Timestamp)| {
                 let passed = before.get(key.as_str()).filter(|first| **first <= host.seen);

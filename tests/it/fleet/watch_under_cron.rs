@@ -91,6 +91,18 @@ fn each_trouble_gives_one_message_and_a_healthy_fleet_none() {
     site.write("report", "#!/bin/sh");
     assert_eq!(hosts.messages(), [["recovered report"]]);
 
+    let stored = site.look(async |link| link.store.scan().await.unwrap());
+    let states =
+        stored.iter().map(|(_, it)| serde_json::from_str::<Value>(it.used_state().unwrap()).unwrap());
+    let seen = |state: Value| {
+        Some(state["value"]["fleet_record"]["jobs"]["export"]["seen"].as_str()?[11..16].to_string())
+    };
+    assert_eq!(
+        states.filter_map(seen).collect::<Vec<_>>(),
+        ["10:01"; 3],
+        "only the first run reports its host"
+    );
+
     hosts.extra = Some(("c", format!("CRONLOCK_BACKEND=sqlite://{}", site.path("other.db").display())));
     assert_eq!(hosts.messages(), [["host_silent c"]]);
     assert_has(&hosts.call("doctor", 1), &["c has not come since"]);
