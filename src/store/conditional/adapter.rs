@@ -3,9 +3,9 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::entries::{Pager, SizeLimits, lost_page};
 use super::head::Head;
 use super::objects::{Objects, Tag};
+use super::pager::{Pager, SizeLimits, lost_page};
 use crate::store::retry::contended;
 use crate::store::{
     Change, Commit, Finding, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,

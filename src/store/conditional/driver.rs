@@ -4,8 +4,8 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 
 use super::adapter::Conditional;
-use super::entries::SizeLimits;
 use super::objects::Objects;
+use super::pager::SizeLimits;
 use crate::clock::within_second;
 use crate::store::blocking::{self, Driver, Server};
 use crate::store::{

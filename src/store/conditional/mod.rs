@@ -10,8 +10,9 @@ pub(super) mod helper;
 #[cfg(any(feature = "kubernetes", feature = "s3"))]
 pub(super) mod http;
 mod objects;
+mod pager;
 
 pub use self::adapter::Conditional;
-pub use self::entries::SizeLimits;
 pub use self::head::{EXPIRY_MARGIN, MAX_SERVER_SKEW, state_in};
 pub use self::objects::{FetchedHead, HeadObject, Objects, PageId, Tag, Written, object_name};
+pub use self::pager::SizeLimits;

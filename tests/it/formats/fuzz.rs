@@ -44,6 +44,7 @@ fn a_damaged_url_is_refused_or_taken_without_showing_its_password() {
         ("mysql://me:", "@h/db"),
         ("zk://me:", "@a,b/root"),
         ("etcd://me:", "@a:1/p"),
+        ("s3://me:", "@b/p?endpoint=http://h:1&region=r"),
     ];
     let mut refused = 0;
     for mut random in seeds() {
