@@ -123,7 +123,7 @@ fn the_documented_policy_is_enough_and_all_of_it_is_needed() {
     for _ in 0..3 {
         call(&keys, "run --key k --capture -c 'seq 20000; echo $AWS_SECRET_ACCESS_KEY'").ok();
     }
-    assert!(call(&keys, "logs k").ok().ends_with("20000\n***\n"));
+    assert!(call(&keys, "logs k").exits(0).stdout.ends_with("20000\n***\n"));
     assert!(call(&keys, "doctor").stdout.contains("no unsafe setting found"));
     call(&keys, "forget k").ok();
     let left = output_of(&mut curl(minio.address, "s3", "GET", BUCKET));
@@ -285,5 +285,7 @@ fn the_codes_of_aws_are_understood() {
     });
     let site = Site::at(&[url.replace("/cronlock?", "/a%20b+c/é?")]);
     site.call("run --key k --capture -- seq 20000").ok();
-    assert!(site.call("logs k").ok().ends_with("20000\n") && site.call("status").ok().contains("k "));
+    assert!(
+        site.call("logs k").exits(0).stdout.ends_with("20000\n") && site.call("status").ok().contains("k ")
+    );
 }
