@@ -101,7 +101,8 @@ fn row(record: &Record) -> [Cell; 13] {
     let run = &record.run;
     let has_run = !run.outcome.is_miss();
     let series = run.series.map(|series| format!("{} firings since {}", series.count, series.first));
-    let notes: Vec<_> = series.into_iter().chain(run.reason.clone()).collect();
+    let by_hand = run.asked_by.as_ref().map(|user| format!("run by hand by {user}"));
+    let notes: Vec<_> = series.into_iter().chain(run.reason.clone()).chain(by_hand).collect();
     [
         Cell::new(&record.key),
         Cell::or_dash(record.claim_id()),

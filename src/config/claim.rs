@@ -34,6 +34,7 @@ impl Options {
         claim.id.is_none()
             && claim.schedule.is_none()
             && !claim.lock_only
+            && !self.recovery.keep_running
             && !sharing.shared
             && sharing.slots.is_none()
     }
@@ -51,6 +52,7 @@ pub fn choose(options: &Options, origin: &Origin, now: Timestamp) -> Result<Choi
         return by_option(schedule, options.claim.tz.as_ref(), origin, now).or_exit(Exit::Config);
     }
     match origin {
+        _ if options.recovery.keep_running => nothing("with --keep-running, the job has no firings"),
         _ if !options.wants_callers_firing() => {
             nothing("with --lock-only, --shared or --slots, runs only take turns")
         }

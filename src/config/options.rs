@@ -231,6 +231,16 @@ pub struct RecoveryOptions {
     #[arg(long, conflicts_with_all = ["lock_only", "slots", "shared"], hide_short_help = true)]
     pub failover: bool,
 
+    /// Keep one copy running in the fleet, and start it again when it exits
+    ///
+    /// For a queue worker, from a line that fires every minute or from a service. It claims no firing.
+    /// Each other host keeps one standby, and further calls there skip.
+    #[arg(long, hide_short_help = true, conflicts_with_all = [
+        "schedule", "id", "max_late", "tick", "force", "after", "hold", "wait", "replace", "overlap", "slots",
+        "shared", "shards", "failover", "retries",
+    ])]
+    pub keep_running: bool,
+
     /// Run a failed job up to N more times, keeping the lock
     #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u32).range(..=MAX_RETRIES), hide_short_help = true)]
     pub retries: u32,

@@ -50,6 +50,7 @@ impl Plan {
         let ping = reporting.ping.as_deref().map(PingUrl::parse).transpose();
         let ping = ping.or_exit(settings.sources.get("ping").map_or(Exit::Usage, Source::blame))?;
         let (mode, shard_names) = mode(settings)?;
+        check_worker(settings, ask)?;
         let now = Timestamp::now();
         let Choice { claim: mut claiming, because } = match ask {
             Some(ask) => {
@@ -90,7 +91,11 @@ impl Plan {
                 Some(_) if origin.caller() != Caller::Person => OutageLimits::of_firing(until_next),
                 _ => OutageLimits::of_call(),
             },
-            wait: sharing.wait.unwrap_or(if sharing.replace { Wait::Forever } else { Wait::No }),
+            wait: sharing.wait.unwrap_or(if sharing.replace || recovery.keep_running {
+                Wait::Forever
+            } else {
+                Wait::No
+            }),
             takes_turns: (has_derived_key && firing.is_some() && origin.caller().is_cron())
                 .then(|| until_next.unwrap_or(LONGEST_TURN)),
             start_by: firing
@@ -114,6 +119,7 @@ impl Plan {
             },
             keep_runs: reporting.keep_runs,
             by_hand: None,
+            keep_running: recovery.keep_running,
         };
         if let Some(ask) = ask {
             request = for_one_host(request, ask, sharing.wait);
@@ -139,6 +145,18 @@ impl Plan {
         };
         let alerts = AlertPlan { ping, on_failure: reporting.on_failure.clone() };
         Ok(Self { key, task, caller: origin.caller(), backend, request, because, policy, alerts })
+    }
+}
+
+fn check_worker(settings: &Settings<Options>, ask: Option<&Ask>) -> Result<()> {
+    let Options { lease, recovery, .. } = &settings.options;
+    let exit = settings.sources.get("keep-running").map_or(Exit::Usage, Source::blame);
+    match ask {
+        _ if !recovery.keep_running => Ok(()),
+        Some(_) => Err(exit.because("this job has --keep-running; `cronlock stop` makes it start again")),
+        None if lease.on_unavailable == OnUnavailable::Run || lease.on_lost == OnLost::Continue => Err(exit
+            .because("--keep-running would leave a second copy running for good; use neither --on-unavailable run nor --on-lost continue")),
+        None => Ok(()),
     }
 }
 
@@ -196,6 +214,7 @@ fn refuse_unchosen_local(
         _ if ask.is_some_and(|ask| ask.is_rerun) => "under cron".into(),
         (Some(caller), _) => format!("under {caller}"),
         (None, claim) if claim.schedule.is_some() => "with --schedule".into(),
+        _ if options.recovery.keep_running => "with --keep-running".into(),
         (None, claim) if claim.id.is_some() => "with --id".into(),
         (None, _) => return Ok(()),
     };

@@ -30,16 +30,26 @@ impl Summary {
     fn overdue_problem(&self) -> Option<Problem> {
         let since = self.overdue_at.filter(|_| self.overdue)?;
         let firing = self.next_at.map_or("its latest firing".into(), |time| format!("the firing of {time}"));
-        let text = format!(
-            "{} is overdue: no host came for {firing}, so its line is gone, or cron or the store was down",
-            self.key
-        );
+        let key = &self.key;
+        let text = match self.is_worker {
+            true => format!("{key} is to be kept running, but runs on no host, and none stands by"),
+            false => format!(
+                "{key} is overdue: no host came for {firing}, so its line is gone, or cron or the store was down"
+            ),
+        };
         Some(Problem { since: Some(since), ..self.problem(ProblemKind::Overdue, text, "status") })
     }
 
     fn failure(&self) -> Option<Problem> {
         let last = self.last.as_ref().filter(|_| self.is_failing())?;
         let mut problem = last.as_problem();
+        if let Some(exits) = self.crash_loop {
+            let text = format!(
+                "{} is in a crash loop, with {exits} exits in a row; last, {}",
+                self.key, problem.text
+            );
+            return Some(Problem { kind: ProblemKind::Failing, text, ..problem });
+        }
         let misses = if last.run.outcome.is_miss() { last.run.count() } else { 0 };
         let in_a_row = u64::from(self.failures_in_a_row).saturating_add(misses).max(1);
         // The successes of other shards end a streak, so a shard's failure could never add up.

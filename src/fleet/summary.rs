@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 use super::runs::Record;
 use super::view::{View, survey};
 use crate::clock::{between, later, millis};
+use crate::lock::rules::worker::crash_loop;
 use crate::lock::{ClaimId, Key, Link, Outcome, Run, State};
 use crate::store::{Result, Store};
 use crate::text::span;
@@ -61,6 +62,10 @@ pub struct Summary {
     pub last: Option<Record>,
     pub last_success: Option<Timestamp>,
     pub failures_in_a_row: u32,
+    /// It has `--keep-running`.
+    pub is_worker: bool,
+    /// How many times in a row the worker has exited, if that is a crash loop.
+    pub crash_loop: Option<u32>,
     /// Its cron expressions, with commas and a space between them.
     pub schedule: Option<String>,
     /// The time zone of its schedule.
@@ -151,6 +156,8 @@ impl Summary {
             // A paused job is not expected to run.
             overdue: pause.is_none() && overdue_at.is_some_and(|time| time < now),
             overdue_at,
+            is_worker: state.worker.is_some(),
+            crash_loop: crash_loop(&state, now),
             last: state.tally.latest_result().cloned().map(record),
             totals: state.tally.totals(),
             schedule: state.calendar.as_ref().map(|calendar| calendar.schedules.join(", ")),
@@ -173,7 +180,11 @@ impl Summary {
     }
 
     /// Whether its latest result is a failure, and nobody is trying the same work again.
+    /// A worker is started again after any exit, so only a crash loop counts, or its breaker.
     pub fn is_failing(&self) -> bool {
+        if self.is_worker && !self.pause.as_ref().is_some_and(|pause| pause.breaker) {
+            return self.crash_loop.is_some();
+        }
         self.last.as_ref().is_some_and(|last| {
             last.run.outcome.is_failure() && !self.holders.iter().any(|holder| holder.takes_over_from(last))
         })
@@ -213,12 +224,14 @@ impl Summary {
             format!("paused by {by}{until}{reason}")
         });
         // The breaker's reason says it already.
-        let has_streak =
-            self.failures_in_a_row > 1 && !self.pause.as_ref().is_some_and(|pause| pause.breaker);
+        let has_streak = self.failures_in_a_row > 1
+            && !self.is_worker
+            && !self.pause.as_ref().is_some_and(|pause| pause.breaker);
         let notes = [
             self.error.clone(),
             overdue.map(|time| format!("overdue by {}", span(between(time, self.now)))),
             self.shards.map(|progress| progress.to_string()),
+            self.crash_loop.map(|exits| format!("crash loop of {exits} exits")),
             has_streak.then(|| format!("{} failures in a row", self.failures_in_a_row)),
             self.hold_until.map(|until| format!("on hold for {} more", left(until))),
             pause,

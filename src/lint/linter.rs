@@ -289,7 +289,12 @@ impl<'a> Linter<'a> {
             self.say_once(false, "this cron reports each skip as a failure; add --skip-code 0".into());
         }
         let sharing = &options.sharing;
-        if sharing.overlap || sharing.shared || sharing.slots.is_some() || !job.times.is_frequent() {
+        if options.recovery.keep_running
+            || sharing.overlap
+            || sharing.shared
+            || sharing.slots.is_some()
+            || !job.times.is_frequent()
+        {
             return;
         }
         if inner.is_some_and(|inner| inner.commands().next().is_some_and(Command::is_sleep)) {

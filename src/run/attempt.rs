@@ -124,7 +124,7 @@ impl<'a, H: Host> Attempts<'a, H> {
         let spec = Spec {
             variables: self.variables(),
             streams: if policy.capture && held.is_some() { Streams::Captured } else { Streams::Inherited },
-            is_last: policy.retries == 0 && request.mode.shards().is_none(),
+            is_last: policy.retries == 0 && request.mode.shards().is_none() && !request.keep_running,
             deadline: held.as_ref().map(|held| held.deadline()),
             outlives_lease: policy.outlives_lease,
             timeout: policy.timeout,

@@ -57,6 +57,8 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::Blocked { why, .. } => format!("blocked: {why}"),
         Skip::OtherHost { node } => format!("--same-host leaves it to {node}"),
+        Skip::KeptHere => "another call on this host already runs it, or stands by".into(),
+        Skip::Restarting { left } => format!("it has exited, and starts again in {}", span(*left)),
         Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
     }

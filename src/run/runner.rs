@@ -105,7 +105,7 @@ impl<'a, H: Host> Runner<'a, H> {
         false
     }
 
-    /// One run, from acquiring to reporting. Returns whether to look for another shard.
+    /// One run, from acquiring to reporting. Returns whether to look for another shard, or start a worker again.
     async fn run_one(&self, link: &mut Link) -> bool {
         let run_id = self.host.new_run_id();
         let log = &self.log.of_run(run_id);
@@ -116,7 +116,8 @@ impl<'a, H: Host> Runner<'a, H> {
         let mut attempts = Attempts::new(self.plan, self.host, log, run_id, &scope);
         let mut finished = attempts.run(scope.held()).await;
         let was_cut_short = matches!(finished.report.outcome, Outcome::Lost | Outcome::Stopped);
-        let may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
+        let mut may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
+        let is_restarted = self.plan.request.keep_running && scope.held().is_some() && finished.has_started;
         let shard = scope.held().and_then(|held| held.run().shard);
         {
             // Alerts wait for the release, but not for a store that stays away.
@@ -129,7 +130,13 @@ impl<'a, H: Host> Runner<'a, H> {
                 self.lock.revisit(shard);
                 return true;
             }
-            self.note(Some(finished.status), !may_go_on);
+            if is_restarted && self.host.interruption().is_none() {
+                self.lock.revisit(shard);
+                may_go_on = true;
+            } else {
+                may_go_on &= !is_restarted;
+                self.note(Some(finished.status), !may_go_on);
+            }
             log.info("finished", format!("{}{}", explain::end(&finished.report), finished.cost()));
             tokio::join!(biased; release, self.host.run_ended(alerts, &finished, attempts.variables(), log));
         }

@@ -65,6 +65,7 @@ fn request(name: &str, options: &[&str]) -> Request {
                     Timetable { schedules: vec!["* * * * *".parse().unwrap()], zone: Zone::utc() };
                 request.claim.iter_mut().for_each(|claim| claim.timetable = Some(timetable.clone()));
             }
+            ("keep-running", _) => (request.keep_running, request.wait) = (true, Wait::Forever),
             ("hold", text) => request.hold = span(text),
             ("breaker", count) => {
                 request.breaker = Some(Breaker { failures: count.parse().unwrap(), cooldown: span("1h") });

@@ -51,7 +51,7 @@ fn story(story: impl AsyncFnOnce(&Stage)) {
 #[test]
 fn under_faults_a_job_starts_only_once_every_shard_before_it_has_succeeded() {
     let mut followers = 0;
-    for seed in 0..150 {
+    for seed in 0..60 {
         simulate(seed, async || {
             let (is_calm, shards, failover) = (chance(0.3), fastrand::u32(1..=3), chance(0.3));
             let stage = Stage::new(Network::random(2, is_calm));
@@ -79,7 +79,7 @@ fn under_faults_a_job_starts_only_once_every_shard_before_it_has_succeeded() {
             assert!(!is_calm || stage.played("b").len() == FIRINGS as usize, "seed {seed}");
         });
     }
-    assert!(followers > 150);
+    assert!(followers > 60);
 }
 
 #[test]

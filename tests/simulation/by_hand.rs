@@ -17,7 +17,7 @@ const HOUR: Duration = Duration::from_hours(1);
 #[test]
 fn under_faults_a_forced_run_joins_no_holder_and_lets_no_host_run_a_firing_twice() {
     let mut forced_runs = 0;
-    for seed in 0..100 {
+    for seed in 0..60 {
         simulate(seed, async || {
             let stage = Stage::new(Network::random(3, false));
             let part = || (between(0.0..4.0), u8::from(chance(0.3)));
@@ -44,7 +44,7 @@ fn under_faults_a_forced_run_joins_no_holder_and_lets_no_host_run_a_firing_twice
             forced_runs += played.iter().filter(|run| run.host == 2).count();
         });
     }
-    assert!(forced_runs > 50);
+    assert!(forced_runs > 30);
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod scenario;
 mod stage;
 mod stories;
 mod witness;
+mod workers;
 
 use std::cell::Cell;
 use std::ops::Range;

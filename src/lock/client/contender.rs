@@ -304,7 +304,10 @@ impl<'a> Contender<'a> {
             && self.watch.as_ref().is_some_and(|watch| watch.notifies)
             && !self.candidate.request.failover;
         let holds = txn.state.holders.iter().filter(|holder| !holder.is_running());
-        let ends = holds.filter_map(|holder| holder.hold_until).map(|until| between(txn.now, until));
+        let restart =
+            txn.state.worker.as_ref().and_then(|worker| worker.restart_at).filter(|at| txn.now < *at);
+        let ends =
+            holds.filter_map(|holder| holder.hold_until).chain(restart).map(|until| between(txn.now, until));
         let time_left =
             self.time_left().into_iter().chain(self.lock.time_to_begin(now)).filter(|left| !left.is_zero());
         Step::Rest(ends.chain(time_left).chain((!is_notified).then_some(poll)).fold(renewal, Duration::min))

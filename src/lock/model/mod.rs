@@ -16,6 +16,7 @@ mod request;
 mod results;
 mod state;
 mod tally;
+mod worker;
 
 pub use self::alerting::Alerting;
 pub use self::calendar::{Calendar, ZoneMark};
@@ -35,3 +36,4 @@ pub use self::request::{
 pub use self::results::Results;
 pub use self::state::{Holder, State, Waiter};
 pub use self::tally::{MAX_KEPT_RUNS, Tally};
+pub use self::worker::{STEADY_AFTER, Standby, Worker};

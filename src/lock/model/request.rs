@@ -44,6 +44,8 @@ pub struct Request {
     /// How many runs the key's history keeps. `None` leaves it as it is.
     pub keep_runs: Option<u32>,
     pub by_hand: Option<ByHand>,
+    /// The job is a worker, of which one copy is to be running at all times.
+    pub keep_running: bool,
 }
 
 /// An operator asked for this run.
@@ -75,6 +77,7 @@ impl Request {
             routing: Routing::default(),
             keep_runs: None,
             by_hand: None,
+            keep_running: false,
         }
     }
 

@@ -18,6 +18,7 @@ use super::outcome::Outcome;
 use super::pause::Pause;
 use super::request::Process;
 use super::tally::Tally;
+use super::worker::{Standby, Worker};
 use crate::store::record::{Unknown, is_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,7 +42,9 @@ pub struct State {
     pub orders: Option<Orders>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calendar: Option<Calendar>,
-    /// When the job counts as overdue, unless a later firing has been seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Worker>,
+    /// When the job counts as overdue, unless a later firing has been seen or its worker has started again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -86,6 +89,9 @@ pub struct Holder {
     /// See [`Who::command`](super::Who::command).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// It has `--keep-running`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_worker: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -107,6 +113,9 @@ pub struct Waiter {
     pub claim_id: Option<ClaimId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: bool,
+    /// It has `--keep-running`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
     /// The TTL that its lease asks for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl_ms: Option<u64>,

@@ -69,6 +69,12 @@ pub enum Skip {
     OtherHost {
         node: String,
     },
+    /// For `--keep-running`: another call on this host runs the worker, or stands by.
+    KeptHere,
+    /// The worker has exited, and its pause is not over.
+    Restarting {
+        left: Duration,
+    },
     /// The firing is older than `--max-late`.
     TooLate,
     /// This call has been to every shard that it can have.
@@ -171,6 +177,9 @@ impl<'a> Candidate<'a> {
         if let Some(pause) = pause {
             return Ok(Verdict::Skip(Skip::Paused(pause.clone())));
         }
+        if let Some(verdict) = self.judge_worker(state, now) {
+            return Ok(verdict);
+        }
         if let Some(holder) = self.holder_in_the_way(state, unvisited) {
             return Ok(Verdict::Busy(held_by(holder, now)));
         }
@@ -187,13 +196,19 @@ impl<'a> Candidate<'a> {
         Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
     }
 
-    /// A holder on this very machine whose processes are gone can do no more, whatever its lease says.
+    /// A holder or standby on this very machine whose processes are gone can do no more, whatever its lease says.
     fn forget_leases_of_the_gone(&self, txn: &mut Txn) {
         let who = &self.request.who;
         for holder in txn.state.running() {
             let is_here = holder.machine == who.machine && holder.run.node == who.node;
             if is_here && (who.is_gone)(holder.process, holder.run.run_id) {
                 txn.leases.remove(&holder.run.run_id);
+            }
+        }
+        for waiter in txn.state.queue.iter().filter(|waiter| waiter.node == who.node) {
+            let here = waiter.standby.as_ref().filter(|standby| standby.machine == who.machine);
+            if here.is_some_and(|standby| (who.is_gone)(standby.process, waiter.run_id)) {
+                txn.leases.remove(&waiter.run_id);
             }
         }
     }

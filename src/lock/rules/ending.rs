@@ -9,6 +9,9 @@ use crate::store::Result;
 impl Txn {
     /// Settles an ended run: its record, its shard of the claim, and its `--hold`.
     pub(super) fn retire(&mut self, holder: &mut Holder) -> Result<()> {
+        if holder.is_worker {
+            self.note_worker_ended(holder);
+        }
         self.record(&mut holder.run)?;
         self.note_shard(holder);
         let streak = &mut self.state.tally.failures_in_a_row;

@@ -7,7 +7,7 @@ use super::misses::Miss;
 use super::txn::{Txn, above};
 use super::{firing, routing};
 use crate::clock::{later, millis};
-use crate::lock::model::{Claim, ClaimId, Holder, Pause, Results, Run, Waiter};
+use crate::lock::model::{Claim, ClaimId, Holder, Pause, Results, Run, Standby, Waiter};
 use crate::store::record::Unknown;
 use crate::store::{LeaseChange, Result};
 
@@ -42,6 +42,7 @@ impl Candidate<'_> {
             }
             txn.state.claims.insert(name, claim);
         }
+        txn.note_kind_of_job(request);
         txn.state.tally.keep = request.keep_runs.or(txn.state.tally.keep);
         let mut run = Run::new(txn.next_number(), self.run_id, request, now);
         let state = &mut txn.state;
@@ -77,6 +78,7 @@ impl Candidate<'_> {
             stop: None,
             ttl_ms: Some(millis(request.ttl)),
             command: request.who.command.clone(),
+            is_worker: request.keep_running,
             unknown: Unknown::new(),
         });
         Ok(())
@@ -94,6 +96,9 @@ impl Candidate<'_> {
                 mode: request.mode.clone(),
                 claim_id: request.claim_id().cloned(),
                 replaces: request.replace,
+                standby: request
+                    .keep_running
+                    .then(|| Standby { machine: request.who.machine.clone(), process: request.who.process }),
                 ttl_ms: Some(millis(request.ttl)),
                 unknown: Unknown::new(),
             };
@@ -120,6 +125,9 @@ impl Candidate<'_> {
         let number = txn.state.running_as(self.run_id).map(|holder| holder.run.number);
         self.undo_admission(txn)?;
         if let Some(number) = number {
+            if self.request.keep_running {
+                txn.note_worker_unstarted();
+            }
             txn.state.tally.return_number(number);
             self.record_unstarted(txn, miss)?;
         }

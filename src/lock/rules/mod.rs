@@ -16,6 +16,7 @@ pub mod routing;
 pub mod steering;
 pub mod sweep;
 mod txn;
+pub mod worker;
 
 pub use self::admission::{Refusal, Skip};
 pub use self::join::join_states;

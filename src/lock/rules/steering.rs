@@ -37,8 +37,9 @@ impl Txn {
             return false;
         }
         // Waiters may have to skip, and a worker on a drained host has to hand over.
-        let drained = self.state.running().filter(|holder| orders.drained.contains_key(&holder.run.node));
-        self.wake.extend(drained.map(|holder| holder.run.run_id));
+        for (node, drain) in &orders.drained {
+            self.ask_to_stop(&drain.by, |holder| holder.is_worker && holder.run.node == *node);
+        }
         self.wake.extend(self.state.queue.iter().map(|waiter| waiter.run_id));
         true
     }
