@@ -242,6 +242,8 @@ pub struct RecoveryOptions {
     pub keep_running: bool,
 
     /// Run a failed job up to N more times, keeping the lock
+    ///
+    /// With --failover the lock is given back, and a standby on another host goes first.
     #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u32).range(..=MAX_RETRIES), hide_short_help = true)]
     pub retries: u32,
 

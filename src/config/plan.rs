@@ -16,7 +16,9 @@ use crate::backend::Backend;
 use crate::clock::{Moment, between, later, millis};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
-use crate::lock::{After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Routing, Shards, Wait, Who};
+use crate::lock::{
+    After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Retries, Routing, Shards, Wait, Who,
+};
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
 use crate::timing::{OutageLimits, ttl_for_period};
@@ -103,6 +105,8 @@ impl Plan {
                 .map(|(firing, most)| Moment::now() + between(now, later(firing, most))),
             replace: sharing.replace,
             failover: recovery.failover,
+            retries: (recovery.failover && recovery.retries > 0)
+                .then_some(Retries { count: recovery.retries, first_delay: recovery.retry_delay }),
             hold: lease.hold.unwrap_or_default(),
             breaker: recovery
                 .breaker
@@ -185,6 +189,7 @@ fn for_one_host(request: Request, ask: &Ask, wait: Option<Wait>) -> Request {
         start_by: None,
         replace,
         failover: false,
+        retries: None,
         routing: Routing::default(),
         by_hand: Some(ask.by_hand.clone()),
         ..request

@@ -13,12 +13,10 @@ use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::{Exit, Result, Status};
 use crate::job::{Cause, Ending, Order, Spec, Streams, Survivor, Variables};
-use crate::lock::{Excerpt, FIRST_OUTPUT_AFTER, Held, LeaseEvent, Link, Loss, Outcome, Report, Run};
+use crate::lock::{Excerpt, FIRST_OUTPUT_AFTER, Held, LeaseEvent, Link, Loss, Outcome, Report, Retries, Run};
 use crate::log::Log;
 use crate::store::Fault;
 use crate::text::span;
-
-const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(10);
 
 /// What has happened to the lease while the job ran.
 #[derive(Default)]
@@ -56,12 +54,12 @@ impl<'a, H: Host> Attempts<'a, H> {
     pub async fn run(&mut self, mut held: Option<&mut Held<'_>>) -> Finished {
         let policy = &self.plan.policy;
         let mut finished = self.attempt(held.as_deref_mut()).await;
-        let mut delay = policy.retry_delay;
-        for _ in 0..policy.retries {
+        let count = if held.as_ref().is_some_and(|held| held.shares_retries()) { 0 } else { policy.retries };
+        let retries = Retries { count, first_delay: policy.retry_delay };
+        for pause in (0..count).map_while(|earlier| retries.pause(earlier)) {
             if !self.should_retry(&finished) {
                 break;
             }
-            let pause = delay.mul_f64(1.0 + fastrand::f64() / 4.0);
             let (number, code) = (self.number, finished.status.code());
             self.log.info(
                 "retrying",
@@ -80,7 +78,6 @@ impl<'a, H: Host> Attempts<'a, H> {
                 held.next_attempt(&finished.report).await;
             }
             self.number += 1;
-            delay = delay.saturating_mul(2).min(LONGEST_RETRY_DELAY.max(delay));
             finished = self.attempt(held.as_deref_mut()).await;
             if finished.was_too_late() {
                 return self.conclude(Ending::TOO_LATE, Duration::ZERO, None);

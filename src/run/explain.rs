@@ -59,6 +59,7 @@ pub fn skip(skip: &Skip) -> String {
         Skip::OtherHost { node } => format!("--same-host leaves it to {node}"),
         Skip::KeptHere => "another call on this host already runs it, or stands by".into(),
         Skip::Restarting { left } => format!("it has exited, and starts again in {}", span(*left)),
+        Skip::Retrying => "an attempt has failed, and the next is not due yet".into(),
         Skip::TooLate => "the firing is older than --max-late".into(),
         Skip::NoShardLeft => "no shard is left".into(),
     }

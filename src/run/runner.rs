@@ -41,6 +41,8 @@ pub struct Runner<'a, H> {
     skip: RefCell<Option<(Uuid, Skip)>>,
     /// A call that was held up between acquiring and starting acquires again, but only once.
     has_started_over: Cell<bool>,
+    /// How an attempt ended whose retry this call has not seen any host take.
+    left_for_retry: Cell<Option<Status>>,
 }
 
 impl<'a, H: Host> Runner<'a, H> {
@@ -54,6 +56,7 @@ impl<'a, H: Host> Runner<'a, H> {
             status: Cell::new(None),
             skip: RefCell::new(None),
             has_started_over: Cell::new(false),
+            left_for_retry: Cell::new(None),
         }
     }
 
@@ -69,6 +72,9 @@ impl<'a, H: Host> Runner<'a, H> {
         };
         if self.may_follow().await {
             join_all((0..policy.parallel.clamp(1, request.mode.shard_count())).map(worker)).await;
+        }
+        if !matches!(*self.skip.borrow(), Some((_, Skip::Claimed { .. }))) {
+            self.note(self.left_for_retry.get(), false);
         }
         if let Some(status) = self.status.get() {
             return Conclusion { status, skip: None };
@@ -118,6 +124,8 @@ impl<'a, H: Host> Runner<'a, H> {
         let was_cut_short = matches!(finished.report.outcome, Outcome::Lost | Outcome::Stopped);
         let mut may_go_on = scope.held().is_some() && finished.has_started && !was_cut_short;
         let is_restarted = self.plan.request.keep_running && scope.held().is_some() && finished.has_started;
+        let leaves_retry = may_go_on && scope.held().is_some_and(|held| held.leaves_retry(&finished.report));
+        self.left_for_retry.set(leaves_retry.then_some(finished.status));
         let shard = scope.held().and_then(|held| held.run().shard);
         {
             // Alerts wait for the release, but not for a store that stays away.
@@ -128,6 +136,11 @@ impl<'a, H: Host> Runner<'a, H> {
             if finished.was_too_late() && finished.is_recorded && !self.has_started_over.replace(true) {
                 log.notice("starting_over", "gave the key back; asking for it again");
                 self.lock.revisit(shard);
+                return true;
+            }
+            if leaves_retry && finished.is_recorded {
+                log.info("retrying", format!("{}; a standby may try next", explain::end(&finished.report)));
+                self.lock.revisit_for_retry(shard);
                 return true;
             }
             if is_restarted && self.host.interruption().is_none() {

@@ -21,7 +21,7 @@ use cronlock::lock::rules::renewal::{self, Standing};
 use cronlock::lock::rules::results::result_of;
 use cronlock::lock::{
     Breaker, ByHand, Claim, ClaimId, ClaimRequest, Holder, Miss, Mode, Outcome, Refusal, Report, Request,
-    Shards, Skip, Txn, Wait, Who, run_entry,
+    Retries, Shards, Skip, Txn, Wait, Who, run_entry,
 };
 use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::{LeaseChange, Renewal, Snapshot};
@@ -66,6 +66,9 @@ fn request(name: &str, options: &[&str]) -> Request {
                 request.claim.iter_mut().for_each(|claim| claim.timetable = Some(timetable.clone()));
             }
             ("keep-running", _) => (request.keep_running, request.wait) = (true, Wait::Forever),
+            ("retries", count) => {
+                request.retries = Some(Retries { count: count.parse().unwrap(), first_delay: span("1s") });
+            }
             ("hold", text) => request.hold = span(text),
             ("breaker", count) => {
                 request.breaker = Some(Breaker { failures: count.parse().unwrap(), cooldown: span("1h") });

@@ -13,6 +13,7 @@ mod host;
 mod network;
 mod outages;
 mod output;
+mod retries;
 mod scenario;
 mod stage;
 mod stories;

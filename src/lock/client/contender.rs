@@ -68,7 +68,10 @@ pub struct Contender<'a> {
 impl<'a> Contender<'a> {
     pub fn new(lock: &'a Lock, link: &'a mut Link, run_id: Uuid) -> Self {
         Self {
-            candidate: Candidate::new(lock.request(), run_id),
+            candidate: Candidate {
+                is_retrying: lock.is_retrying.get(),
+                ..Candidate::new(lock.request(), run_id)
+            },
             lock,
             began: (link.clock)(),
             link,
@@ -164,7 +167,9 @@ impl<'a> Contender<'a> {
                 step => Ok(step),
             },
             Verdict::Busy(_) if may_wait => self.wait_in_queue(txn).await,
-            Verdict::StandBy(_) if may_wait || self.candidate.request.wait == Wait::No => {
+            Verdict::StandBy(_)
+                if may_wait || self.candidate.request.wait == Wait::No || self.candidate.is_retrying =>
+            {
                 self.candidate.has_stood_by = true;
                 Ok(self.rest(&txn))
             }

@@ -61,6 +61,18 @@ impl<'a> Held<'a> {
         &self.holder.run
     }
 
+    /// Whether it makes one attempt only, as the claim hands out the retries.
+    pub fn shares_retries(&self) -> bool {
+        self.holder.shares_retries
+    }
+
+    /// Whether a release with this report leaves a retry with the claim.
+    pub fn leaves_retry(&self, report: &Report) -> bool {
+        let mut ended = self.holder.clone();
+        report.fill(&mut ended.run);
+        ended.retry_after().is_some()
+    }
+
     pub fn deadline(&self) -> Deadline {
         self.deadline
     }

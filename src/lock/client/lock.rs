@@ -1,6 +1,6 @@
 //! One call of `cronlock run`, as the lock sees it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub struct Lock {
     corrected: OnceCell<Option<Request>>,
     /// The shards that this call has not run yet.
     pub(super) unvisited: RefCell<BTreeSet<u32>>,
+    /// It has left a failed attempt to whichever host comes first.
+    pub(super) is_retrying: Cell<bool>,
 }
 
 #[derive(Debug)]
@@ -32,6 +34,7 @@ impl Lock {
             unvisited: RefCell::new((0..request.mode.shard_count()).collect()),
             asked: request,
             corrected: OnceCell::new(),
+            is_retrying: Cell::new(false),
         }
     }
 
@@ -57,12 +60,18 @@ impl Lock {
         self.unvisited.borrow_mut().insert(shard.unwrap_or(0));
     }
 
+    /// The same for a run that has failed, and left its retry with the claim.
+    pub fn revisit_for_retry(&self, shard: Option<u32>) {
+        self.is_retrying.set(true);
+        self.revisit(shard);
+    }
+
     /// How long is left to begin in. Once one shard has begun, the others follow however late.
     pub(super) fn time_to_begin(&self, now: Moment) -> Option<Duration> {
         self.asked.start_by.filter(|_| self.is_fresh()).map(|start_by| start_by.since(now))
     }
 
     pub(super) fn is_fresh(&self) -> bool {
-        self.unvisited.borrow().len() == self.asked.mode.shard_count() as usize
+        self.unvisited.borrow().len() == self.asked.mode.shard_count() as usize && !self.is_retrying.get()
     }
 }

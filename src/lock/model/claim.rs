@@ -10,6 +10,7 @@ use super::claim_id::ClaimId;
 use super::mode::Mode;
 use super::request::{ClaimRequest, LineLaunch, Request};
 use super::results::Results;
+use super::retry::Retry;
 use crate::clock::later;
 use crate::store::record::{Unknown, is_default};
 
@@ -74,6 +75,8 @@ pub struct Claim {
     pub is_alias: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Results,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    retries: Vec<Retry>,
     /// Its latest run had `--failover`.
     #[serde(default, skip_serializing_if = "is_default")]
     has_standbys: bool,
@@ -100,6 +103,7 @@ impl Claim {
             launches: Vec::new(),
             is_alias: false,
             results: Results::default(),
+            retries: Vec::new(),
             has_standbys: false,
             next_firing: None,
             unknown: Unknown::new(),
@@ -122,21 +126,46 @@ impl Claim {
     }
 
     pub fn reset(&mut self) {
-        (self.next, self.was_repeated, self.undone, self.settled, self.results) = Default::default();
+        (self.next, self.was_repeated, self.undone, self.settled, self.results, self.retries) =
+            Default::default();
     }
 
     /// Whether a shard has been left to the hosts that stand by.
     pub fn awaits_standby(&self) -> bool {
-        self.has_standbys && self.undone().any(|(shard, _)| shard.is_orphan && shard.deaths < MAX_DEATHS)
+        self.has_standbys && self.undone().any(|(shard, _)| self.is_for_standbys(shard))
     }
 
-    /// The shards that `request` may run. One who has stood by is there only for a holder's death.
+    /// Whether its holder has died, or has failed with a retry left.
+    pub fn is_for_standbys(&self, shard: Shard) -> bool {
+        (shard.is_orphan && shard.deaths < MAX_DEATHS) || self.open_retry(shard).is_some()
+    }
+
+    /// The retry that follows the shard's latest attempt.
+    pub fn open_retry(&self, shard: Shard) -> Option<&Retry> {
+        self.retries.iter().find(|retry| retry.shard == shard.index && retry.attempt == shard.attempts)
+    }
+
+    /// How many attempts at the shard have failed and been left to a retry.
+    pub fn failures(&self, index: u32) -> u32 {
+        self.retries.iter().find(|retry| retry.shard == index).map_or(0, |retry| retry.failures)
+    }
+
+    /// Takes out what is known of the shard's failures.
+    pub fn take_retry(&mut self, index: u32) -> Retry {
+        let known = self.retries.extract_if(.., |retry| retry.shard == index).last();
+        known.unwrap_or(Retry::of_shard(index))
+    }
+
+    pub fn put_retry(&mut self, retry: Retry) {
+        let known = self.take_retry(retry.shard);
+        self.retries.push(if known.attempt > retry.attempt { known } else { retry });
+    }
+
+    /// The shards that `request` may run. One who has stood by is there only for a holder's death or a retry.
     pub fn offers(&self, request: &Request, has_stood_by: bool) -> impl Iterator<Item = Shard> {
         let until_success = matches!(request.claim_id(), Some(ClaimId::Id(_))) && !has_stood_by;
         let may_retake = move |shard: &Shard| {
-            shard.attempts == 0
-                || until_success
-                || (request.failover && shard.is_orphan && shard.deaths < MAX_DEATHS)
+            shard.attempts == 0 || until_success || (request.failover && self.is_for_standbys(*shard))
         };
         let fresh = (self.next..request.mode.shard_count()).map(Shard::untried);
         self.undone.iter().map(|undone| undone.shard).filter(may_retake).chain(fresh)
@@ -237,6 +266,7 @@ impl Claim {
         self.keep_until = self.keep_until.max(other.keep_until);
         self.was_repeated |= other.was_repeated;
         self.results.note_copy(&other.results);
+        other.retries.iter().for_each(|retry| self.put_retry(retry.clone()));
         // A firing that two hosts have taken belongs to neither, so neither may repeat it.
         if !other.is_unused() && (&self.node, &self.machine) != (&other.node, &other.machine) {
             self.machine.clear();

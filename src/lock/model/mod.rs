@@ -14,6 +14,7 @@ mod output;
 mod pause;
 mod request;
 mod results;
+mod retry;
 mod state;
 mod tally;
 mod worker;
@@ -34,6 +35,7 @@ pub use self::request::{
     Breaker, ByHand, ClaimRequest, Evidence, LineLaunch, Process, Regularity, Request, Routing, Wait, Who,
 };
 pub use self::results::Results;
+pub use self::retry::{Retries, Retry};
 pub use self::state::{Holder, State, Waiter};
 pub use self::tally::{MAX_KEPT_RUNS, Tally};
 pub use self::worker::{STEADY_AFTER, Standby, Worker};

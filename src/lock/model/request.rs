@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::alerting::Alerting;
 use super::claim_id::ClaimId;
 use super::mode::Mode;
+use super::retry::Retries;
 use crate::clock::{Moment, between};
 use crate::schedule::{Timetable, Zone};
 use crate::store::Lease;
@@ -36,6 +37,8 @@ pub struct Request {
     pub replace: bool,
     /// Stand by while another host runs this claim, and run it again if that host dies.
     pub failover: bool,
+    /// With `failover`: the retries that any host may make.
+    pub retries: Option<Retries>,
     /// Keep the key at least this long after the start.
     pub hold: Duration,
     pub breaker: Option<Breaker>,
@@ -71,6 +74,7 @@ impl Request {
             start_by: None,
             replace: false,
             failover: false,
+            retries: None,
             hold: Duration::ZERO,
             breaker: None,
             alerting: Alerting::default(),

@@ -1,6 +1,7 @@
 //! The state of a key: all that decides who may run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -92,11 +93,32 @@ pub struct Holder {
     /// It has `--keep-running`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_worker: bool,
+    /// It makes one attempt only, as the claim hands out the retries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shares_retries: bool,
+    /// The pause before the next, if one is left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
 
 impl Holder {
+    /// The pause before another attempt, if this one has failed and any host may make the next.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let was_killed = matches!(self.run.exit_code, Some(129..=192));
+        let has_failed = match self.run.outcome {
+            Outcome::Failed => !was_killed,
+            outcome => outcome == Outcome::TimedOut,
+        };
+        self.retry_after_ms.filter(|_| has_failed && !self.run.interrupted).map(Duration::from_millis)
+    }
+
+    /// Whether this run has ended so that no other is to have its shard.
+    pub fn has_settled_its_shard(&self) -> bool {
+        self.run.did_its_shard() && self.retry_after().is_none()
+    }
+
     pub fn is_running(&self) -> bool {
         self.run.outcome == Outcome::Running
     }

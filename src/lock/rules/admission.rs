@@ -75,6 +75,8 @@ pub enum Skip {
     Restarting {
         left: Duration,
     },
+    /// An attempt has failed, and it is not yet this host's time for the next.
+    Retrying,
     /// The firing is older than `--max-late`.
     TooLate,
     /// This call has been to every shard that it can have.
@@ -130,11 +132,13 @@ pub struct Candidate<'a> {
     pub request: &'a Request,
     pub run_id: Uuid,
     pub has_stood_by: bool,
+    /// Its call has made an attempt that failed, and has come back for the next.
+    pub is_retrying: bool,
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(request: &'a Request, run_id: Uuid) -> Self {
-        Self { request, run_id, has_stood_by: false }
+        Self { request, run_id, has_stood_by: false, is_retrying: false }
     }
 
     /// `unvisited` has the shards that this call has not run yet.
@@ -164,7 +168,12 @@ impl<'a> Candidate<'a> {
             return Ok(Verdict::Refuse(Refusal::Disagreement { node: node.clone(), mode: mode.clone() }));
         }
 
-        let mut offers = self.offers(claim.as_ref(), unvisited).peekable();
+        let is_due = |offer: &Offer| {
+            let retry =
+                claim.as_ref().and_then(|claim| claim.open_retry(offer.shard)).filter(|_| request.failover);
+            retry.is_none_or(|retry| retry.wait(&request.who.node, now).is_zero())
+        };
+        let mut offers = self.offers(claim.as_ref(), unvisited).filter(is_due).peekable();
         let pause = state.paused_at(now).filter(|_| !request.is_forced());
         if let Some(drain) = state.drain_of(&request.who.node).filter(|_| pause.is_none()) {
             let is_relieved =
@@ -172,6 +181,9 @@ impl<'a> Candidate<'a> {
             return Ok(Verdict::Skip(Skip::Drained { drain: drain.clone(), is_relieved }));
         }
         let Some(first) = offers.peek().copied() else {
+            if self.offers(claim.as_ref(), unvisited).next().is_some() {
+                return Ok(Verdict::StandBy(Skip::Retrying));
+            }
             return Ok(self.with_nothing_to_run(txn, claim.as_ref()));
         };
         if let Some(pause) = pause {
@@ -192,7 +204,9 @@ impl<'a> Candidate<'a> {
                 None => held_by(holder, now),
             },
         };
-        let is_rescue = request.failover && first.shard.is_orphan;
+        let is_rescue = request.failover
+            && (first.shard.is_orphan
+                || claim.as_ref().is_some_and(|claim| claim.is_for_standbys(first.shard)));
         Ok(if is_rescue { Verdict::StandBy(obstacle) } else { Verdict::Busy(obstacle) })
     }
 
@@ -322,7 +336,7 @@ impl<'a> Candidate<'a> {
         let from_claim = self.request.claim.is_some();
         match claim {
             Some(claim) if self.request.is_forced() => Box::new(Self::forced_offers(claim, unvisited)),
-            Some(claim) if claim.may_be_repeated_by(self.request) => {
+            Some(claim) if self.may_repeat(claim) => {
                 Box::new([Offer { shard: Shard::default(), from_claim: false }].into_iter())
             }
             Some(claim) => {
@@ -335,6 +349,13 @@ impl<'a> Candidate<'a> {
                 unvisited.iter().map(move |index| Offer { shard: Shard::untried(*index), from_claim }),
             ),
         }
+    }
+
+    /// A call that is there for a retry is not another call of its host's script.
+    fn may_repeat(&self, claim: &Claim) -> bool {
+        let has_retry =
+            self.request.failover && claim.undone().any(|(shard, _)| claim.open_retry(shard).is_some());
+        claim.may_be_repeated_by(self.request) && !has_retry && !self.has_stood_by && !self.is_retrying
     }
 
     fn with_nothing_to_run(&self, txn: &Txn, claim: Option<&Claim>) -> Verdict {

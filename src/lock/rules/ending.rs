@@ -3,6 +3,7 @@
 use uuid::Uuid;
 
 use super::txn::Txn;
+use crate::clock::later;
 use crate::lock::model::{Holder, Outcome, Shard};
 use crate::store::Result;
 
@@ -16,7 +17,7 @@ impl Txn {
         self.note_shard(holder);
         let streak = &mut self.state.tally.failures_in_a_row;
         match holder.run.outcome {
-            _ if holder.run.is_backfill => {}
+            _ if holder.run.is_backfill || holder.retry_after().is_some() => {}
             Outcome::Succeeded => *streak = 0,
             Outcome::Failed | Outcome::TimedOut | Outcome::Died => *streak = streak.saturating_add(1),
             _ => {}
@@ -45,7 +46,18 @@ impl Txn {
         self.note_result(holder)?;
         let Holder { run, shard, .. } = holder;
         let Some(claim_id) = run.claim_id.as_ref().filter(|_| holder.owns_shard) else { return Ok(()) };
-        if run.did_its_shard() {
+        let not_before = holder.retry_after().map(|pause| later(self.now, pause));
+        // A death neither uses up a retry nor gives any back.
+        if !run.lost_its_holder() {
+            self.edit_claim(Some(claim_id), |claim| {
+                let mut retry = claim.take_retry(shard.index);
+                if let Some(not_before) = not_before {
+                    retry.note_failure(run.attempt, &run.node, not_before);
+                    claim.put_retry(retry);
+                }
+            })?;
+        }
+        if holder.has_settled_its_shard() {
             // With `--fallback` a rival may have taken the same shard in another store.
             let is_being_rerun = self.state.is_running_shard(claim_id, shard.index);
             return self.edit_claim(Some(claim_id), |claim| claim.settle_late(shard.index, is_being_rerun));

@@ -78,7 +78,7 @@ impl Report {
         }
     }
 
-    fn fill(&self, run: &mut Run) {
+    pub fn fill(&self, run: &mut Run) {
         (run.outcome, run.exit_code, run.interrupted) =
             (self.outcome, Some(self.exit_code), self.interrupted);
         (run.duration_ms, run.captured) = (Some(millis(self.duration)), self.output.is_some());
@@ -97,7 +97,7 @@ impl Report {
 /// shard is done.
 fn claim_if_unknown(txn: &mut Txn, request: &Request, holder: &Holder) -> Result<()> {
     let Some(claiming) = &request.claim else { return Ok(()) };
-    if !holder.owns_shard || !holder.run.did_its_shard() {
+    if !holder.owns_shard || !holder.has_settled_its_shard() {
         return Ok(());
     }
     let stored = txn.claim(&claiming.id)?;
@@ -121,7 +121,7 @@ fn report_late(txn: &mut Txn, holder: &Holder) -> Result<bool> {
     let Holder { run, shard, .. } = holder;
     let is_being_rerun =
         txn.state.running().any(|other| (&other.run.claim_id, other.run.shard) == (&run.claim_id, run.shard));
-    if holder.owns_shard && run.did_its_shard() {
+    if holder.owns_shard && holder.has_settled_its_shard() {
         txn.edit_claim(run.claim_id.as_ref(), |claim| claim.settle_late(shard.index, is_being_rerun))?;
     }
     let name = run_entry(run.number);

@@ -59,7 +59,7 @@ impl Txn {
                 if holder.owns_shard || run.asked_by.is_some() {
                     claim.results.note_success(index, claim.mode.shard_count(), &run.node, now);
                 }
-            } else if run.did_its_shard() || !holder.owns_shard || claim.results.is_redone {
+            } else if holder.has_settled_its_shard() || !holder.owns_shard || claim.results.is_redone {
                 // Any other failure shows in the shard that goes back, until some release does it.
                 claim.results.note_failure(index, now);
             }
