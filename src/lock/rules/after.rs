@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::results::{ClaimResult, result_of};
 use super::txn::Txn;
 use crate::clock::later;
-use crate::lock::model::{Calendar, ClaimId, Outcome, Request, State};
+use crate::lock::model::{Calendar, ClaimId, Outcome, Regularity, Request, State};
 use crate::store::Result;
 
 /// A firing that a host is waiting to run becomes overdue at most this long after that host is gone.
@@ -127,12 +127,16 @@ impl Txn {
             return Ok(false);
         };
         let calendar = self.state.calendar.as_ref();
-        if calendar.is_some_and(|calendar| calendar.latest >= firing) {
+        // No firing of an irregular job counts as absent anyway.
+        let is_irregular = calendar.map_or(claiming.regularity != Regularity::Certain, |it| it.is_irregular);
+        if is_irregular || calendar.is_some_and(|calendar| calendar.latest >= firing) {
             return Ok(false);
         }
         if calendar.is_none_or(|calendar| calendar.next != Some(firing)) {
+            let mut moved_on = Calendar::new(timetable, previous);
+            moved_on.longest_delay = calendar.map_or(0, |calendar| calendar.longest_delay);
             self.record_absences(claiming)?;
-            self.state.calendar = Some(Calendar::new(timetable, previous));
+            self.state.calendar = Some(moved_on);
         } else if self.state.overdue_at > Some(later(self.now, OVERDUE_AFTER_WAIT / 2)) {
             return Ok(false);
         }
