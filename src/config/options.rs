@@ -372,8 +372,8 @@ pub struct BackendOptions {
     /// Where locks are kept [default: local, this host only]
     ///
     /// One of local, sqlite:///PATH, redis://, rediss://, redis+unix://, redis+sentinel://,
-    /// redis+cluster://, postgres://, mysql://, zk://, etcd:// and etcds://. Given three or more
-    /// times, the lock is taken on a majority.
+    /// redis+cluster://, postgres://, mysql://, zk://, etcd://, etcds://, s3:// and kubernetes://.
+    /// Given three or more times, the lock is taken on a majority.
     #[arg(long, value_name = "URL")]
     pub backend: Vec<String>,
 
