@@ -4,8 +4,10 @@
 //! `SHAPE=InTurn` keeps to one arrangement of stores: see `network.rs`.
 
 mod after;
+mod buckets;
 mod by_hand;
 mod checker;
+mod conditional;
 mod failovers;
 mod firings;
 mod guard;
@@ -30,6 +32,7 @@ use cronlock::clock::Moment;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use self::network::Network;
 use self::scenario::World;
 
 const DEFAULT_SEEDS: u64 = 300;
@@ -60,9 +63,11 @@ fn simulate<T>(seed: u64, story: impl AsyncFnOnce() -> T) -> T {
 }
 
 /// Gives the story, which the same seed always repeats.
-fn run_seed(seed: u64, tell: bool) -> Vec<String> {
+fn run_seed(seed: u64, tell: bool, arrange: fn(&mut Network)) -> Vec<String> {
     simulate(seed, async || {
-        let world = Rc::new(World::random(tell));
+        let mut world = World::random(tell);
+        arrange(&mut world.network);
+        let world = Rc::new(world);
         let storm = async {
             tokio::join!(biased; world.network.make_trouble(), join_all((0..world.hosts).map(|host| host::live(&world, host))))
         };
@@ -85,9 +90,19 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn the_promises_hold() {
-    let seeds = seeds();
+    check_seeds(seeds(), |_| {});
+}
+
+#[test]
+fn the_promises_hold_on_buckets() {
+    // The first third, as these take longer.
+    let Range { start, end } = seeds();
+    check_seeds(start..start + (end - start).div_ceil(3), Network::use_buckets);
+}
+
+fn check_seeds(seeds: Range<u64>, arrange: fn(&mut Network)) {
     let tell = seeds.end - seeds.start == 1;
-    let failed = seeds.filter(|seed| catch_unwind(|| run_seed(*seed, tell)).is_err());
+    let failed = seeds.filter(|seed| catch_unwind(|| run_seed(*seed, tell, arrange)).is_err());
     let replays: Vec<_> = failed.take(5).map(|seed| format!("SEEDS={seed}..{}", seed + 1)).collect();
     assert!(replays.is_empty(), "replay with {replays:?}");
 }
@@ -95,6 +110,8 @@ fn the_promises_hold() {
 #[test]
 fn a_seed_replays() {
     for seed in 0..20 {
-        assert_eq!(run_seed(seed, false), run_seed(seed, false));
+        for arrange in [|_: &mut Network| {}, Network::use_buckets] {
+            assert_eq!(run_seed(seed, false, arrange), run_seed(seed, false, arrange));
+        }
     }
 }

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use cronlock::backend::Backend;
 use cronlock::clock::Moment;
 use cronlock::lock::Link;
+use cronlock::store::conditional::{EXPIRY_MARGIN, MAX_SERVER_SKEW};
 use cronlock::store::memory::Memory;
 use cronlock::store::{
     Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Opener, Renewal, Result, Snapshot, Store,
@@ -19,6 +20,7 @@ use cronlock::timing::Timing;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use crate::buckets::{Bucket, SMALL_LIMITS, Witnessed};
 use crate::scenario::{EPOCH, FIRINGS, PERIOD, TTL};
 use crate::witness::Witness;
 use crate::{between, chance, now};
@@ -57,6 +59,8 @@ pub struct Network {
     hosts: usize,
     is_calm: bool,
     stores: Vec<Memory>,
+    /// They take the places of the first stores.
+    buckets: Vec<Bucket>,
     weather: Rc<Weather>,
     pub witness: Rc<Witness>,
     /// How far the stores' clocks may differ.
@@ -93,10 +97,25 @@ impl Network {
             hosts,
             is_calm,
             stores: leads.iter().map(|lead| Memory::starting_at(EPOCH + *lead)).collect(),
+            buckets: Vec::new(),
             weather: Rc::default(),
             witness: Rc::default(),
             skew: *leads.iter().max().unwrap() - *leads.iter().min().unwrap(),
         }
+    }
+
+    /// Makes buckets of one or more of the stores.
+    pub fn use_buckets(&mut self) {
+        // The witness does not see what a bucket has applied, which that shape's checks need.
+        if self.fails_in_turn() {
+            self.shape = Shape::Fallback;
+        }
+        self.buckets = (0..fastrand::usize(1..=self.stores.len())).map(|_| Bucket::new()).collect();
+    }
+
+    /// How much longer than its TTL a lease may last.
+    pub fn expiry_delay(&self) -> Duration {
+        if self.buckets.is_empty() { Duration::ZERO } else { EXPIRY_MARGIN + MAX_SERVER_SKEW }
     }
 
     pub fn fails_in_turn(&self) -> bool {
@@ -110,13 +129,19 @@ impl Network {
 
     pub fn backend(&self, host: usize) -> Backend {
         let member = |(store, memory): (usize, &Memory)| {
-            let wire = Wire {
-                memory: memory.clone(),
-                ends: (host, store),
-                weather: self.weather.clone(),
-                witness: self.witness.clone(),
+            let route = Route { ends: (host, store), weather: self.weather.clone() };
+            let (memory, witness) = (memory.clone(), self.witness.clone());
+            let open: Opener = match self.buckets.get(store).cloned() {
+                Some(bucket) => Rc::new(move || {
+                    let adapter = bucket.open(route.clone(), SMALL_LIMITS);
+                    Box::new(Witnessed { store: adapter, place: store, witness: witness.clone() })
+                }),
+                None => {
+                    let wire = Wire { memory, route, witness };
+                    Rc::new(move || Box::new(wire.clone()))
+                }
             };
-            (store.to_string(), Rc::new(move || Box::new(wire.clone()) as Box<dyn Store>) as Opener)
+            (store.to_string(), open)
         };
         Backend {
             members: self.stores.iter().enumerate().map(member).collect(),
@@ -192,18 +217,26 @@ impl fmt::Display for Network {
 }
 
 #[derive(Clone)]
-struct Wire {
-    memory: Memory,
+pub struct Route {
+    /// The host and the store.
     ends: (usize, usize),
     weather: Rc<Weather>,
-    witness: Rc<Witness>,
 }
 
-impl Wire {
+impl Route {
+    /// In no network, with this chance that a call goes wrong.
+    pub fn alone(mishaps: f64) -> Self {
+        Self { ends: (0, 0), weather: Rc::new(Weather { mishaps: mishaps.into(), ..Weather::default() }) }
+    }
+
     /// What is sent arrives whether or not the caller is still there.
-    async fn call<T: 'static>(&self, call: impl AsyncFn(&mut Memory) -> Result<T> + 'static) -> Result<T> {
+    pub async fn call<S: 'static, T: 'static>(
+        &self,
+        mut server: S,
+        call: impl AsyncFn(&mut S) -> Result<T> + 'static,
+    ) -> Result<T> {
         let is_mishap = self.weather.reaches(self.ends.1) && chance(self.weather.mishaps.get());
-        let (mut memory, mishap) = (self.memory.clone(), is_mishap.then(|| fastrand::u8(..6)));
+        let mishap = is_mishap.then(|| fastrand::u8(..6));
         let silence = async || {
             sleep(TTL / 20).await;
             Err(Fault::unreachable("no answer"))
@@ -216,9 +249,9 @@ impl Wire {
         let answer = spawn_local(async move {
             sleep(there).await;
             if mishap == Some(4) {
-                call(&mut memory).await?;
+                call(&mut server).await?;
             }
-            call(&mut memory).await
+            call(&mut server).await
         });
         if matches!(mishap, Some(2 | 5)) {
             return silence().await;
@@ -226,6 +259,19 @@ impl Wire {
         let answer = answer.await.unwrap();
         sleep(back).await;
         answer
+    }
+}
+
+#[derive(Clone)]
+struct Wire {
+    memory: Memory,
+    route: Route,
+    witness: Rc<Witness>,
+}
+
+impl Wire {
+    async fn call<T: 'static>(&self, call: impl AsyncFn(&mut Memory) -> Result<T> + 'static) -> Result<T> {
+        self.route.call(self.memory.clone(), call).await
     }
 }
 
@@ -238,7 +284,7 @@ impl Store for Wire {
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
         let (key, copy, sent) = (key.to_owned(), change.clone(), now());
-        let (store, witness) = (self.ends.1, self.witness.clone());
+        let (store, witness) = (self.route.ends.1, self.witness.clone());
         let commit = self.call(async move |memory| {
             let commit = memory.commit(&key, version, &copy).await?;
             if commit != Commit::Conflict {
@@ -257,7 +303,7 @@ impl Store for Wire {
         let (key, sent) = (key.to_owned(), now());
         let renewal = self.call(async move |memory| memory.renew(&key, lease).await).await?;
         if renewal != Renewal::Gone {
-            self.witness.renewed(self.ends.1, sent, lease);
+            self.witness.renewed(self.route.ends.1, sent, lease);
         }
         Ok(renewal)
     }

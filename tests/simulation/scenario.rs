@@ -126,7 +126,7 @@ impl World {
 
     /// When no fault, no late message and no lease of the dead is left.
     pub fn calm_after(&self) -> Moment {
-        now().max(self.network.quiet_after()) + TTL + self.hold
+        now().max(self.network.quiet_after()) + TTL + self.network.expiry_delay() + self.hold
     }
 }
 
