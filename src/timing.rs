@@ -13,6 +13,8 @@ pub const DEFAULT_TTL: Duration = Duration::from_mins(1);
 /// A managed database takes up to two minutes to fail over, and this TTL outlasts three.
 const LONGEST_DEFAULT_TTL: Duration = Duration::from_mins(5);
 pub const LONGEST_TTL: Duration = Duration::from_hours(24);
+/// A store that has just restarted may have forgotten a holder, who needs this long to come back.
+pub const SETTLING_TIME: Duration = Duration::from_secs(2);
 /// The longest outage that a run sits out before it starts, or to record how it ended.
 const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
 /// However long the TTL, so that nearly all of it is in hand when an outage begins.

@@ -11,6 +11,7 @@ use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::config::values::{parse_name, parse_positive_span};
 use crate::exit::{Exit, Result, Status};
+use crate::fleet::Fleet;
 use crate::lock::{Key, Link};
 use crate::log::Log;
 use crate::store;
@@ -33,7 +34,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 struct DrainArgs {
-    /// The host's name, as `cronlock status` shows it [default: this host]
+    /// The host's name, as `cronlock hosts` shows it [default: this host]
     #[arg(value_name = "NODE", value_parser = parse_name)]
     host: Option<String>,
 
@@ -79,6 +80,17 @@ fn drain(matches: &ArgMatches) -> Result<Status> {
     let status = ask(matches, None, async |link, backend| {
         let node = host.unwrap_or_else(|| backend.node.clone());
         link.drain(&node, &backend.node).await?;
+        let fleet = Fleet::read(&mut *link.store, link.timing.give_up_after).await?;
+        if node != backend.node && !fleet.hosts.is_empty() && fleet.host(&node).is_none() {
+            warn(format!("no host named {node} has come yet; `cronlock hosts` lists the names"));
+        }
+        let stranded = fleet.stranded_by(&node);
+        if !stranded.is_empty() {
+            warn(format!(
+                "no host is left to run {}; `cronlock undrain {node}` ends the drain",
+                list(&stranded)
+            ));
+        }
         let began = Instant::now();
         let (mut running, mut told) = (keys_running_on(link, &node).await?, Vec::new());
         while wait && !running.is_empty() && longest_wait.is_none_or(|longest| began.elapsed() < longest) {
@@ -120,6 +132,10 @@ async fn keys_running_on(link: &mut Link, node: &str) -> store::Result<Vec<Key>>
     let mut keys: Vec<_> = link.runs_on(node).await?.into_iter().map(|(key, _)| key).collect();
     keys.dedup();
     Ok(keys)
+}
+
+fn warn(message: String) {
+    Log::default().notice("warning", message);
 }
 
 fn list(keys: &[Key]) -> String {

@@ -1,6 +1,5 @@
 //! `cronlock init`.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
@@ -9,20 +8,21 @@ use std::{env, fs, slice};
 
 use clap::{ArgMatches, Args};
 use nix::unistd::geteuid;
-use toml::{Table, Value};
 
 use crate::backend::Backend;
 use crate::cli::command::{Subcommand, block_on, parse, unused_key};
 use crate::config::file::{SYSTEM_PATH, user_path};
-use crate::config::layer::{CONFIG_VARIABLE, Source, Sources};
+use crate::config::layer::CONFIG_VARIABLE;
 use crate::config::options::BackendOptions;
+use crate::config::rewrite::ConfigText;
 use crate::config::values::{parse_namespace, parse_positive_span};
 use crate::exit::{Exit, OrExit, Result, Status};
 use crate::files::{FileAccess, create_folder, folder_of, stage};
+use crate::lock::Key;
 use crate::log::Log;
 use crate::store::identity::StoreIdentity;
 use crate::store::retry::retry_until;
-use crate::store::url::may_hold_password;
+use crate::store::url::{may_hold_password, redact};
 use crate::text::printable;
 use crate::users::group_named;
 
@@ -33,17 +33,14 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
     main,
 };
 
-/// The trial takes no lease, but a ZooKeeper session needs a timeout.
-const TRIAL_TTL: Duration = Duration::from_secs(20);
-
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(after_help = "Example:  cronlock init redis://locks.internal")]
 struct InitArgs {
     /// The backend, or three or more for a quorum
     #[arg(value_name = "URL", required = true)]
     urls: Vec<String>,
 
-    /// Replace a config file that exists, and keep it as FILE.old
+    /// Change the backend in a config file that exists. Its other settings stay, and FILE.old is a copy
     #[arg(long)]
     force: bool,
 
@@ -82,7 +79,15 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     if !args.force && fs::symlink_metadata(&path).is_ok() {
         return Err(Exit::Config.because(format!("{} exists; edit it, or give --force", path.display())));
     }
-    let (name, text) = (args.backend(&args.urls)?.name(), args.text()?);
+    let (mut config, mut warnings) = (ConfigText::new(), Vec::new());
+    if path.is_file() {
+        match fs::read_to_string(&path).ok().as_deref().and_then(ConfigText::parse) {
+            Some(old) => config = old,
+            None => warnings.push("the old file is not TOML, so none of its settings were kept".into()),
+        }
+    }
+    warnings.extend(args.merge(&mut config, &path)?);
+    let name = args.backend(&args.urls)?.name();
     // Each by itself, as a quorum would hide a member with a mistyped URL.
     for url in &args.urls {
         block_on(try_out(&args.backend(slice::from_ref(url))?))?;
@@ -93,11 +98,12 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         block_on(async { backend.open().inspect().await.map_err(|fault| backend.error(&fault)) })?;
     }
 
-    let access = args.access(&path);
-    write(&path, &text, access, args.force)
+    let access = args.access(&path, &config);
+    write(&path, &config.text(), access, args.force)
         .map_err(|error| Exit::Config.because(format!("cannot write {}: {error}", path.display())))?;
     let done = format!("{name} works; wrote {} with mode {:o}", path.display(), access.mode);
     let _ = writeln!(io::stdout(), "{}", printable(&done));
+    warnings.iter().for_each(|warning| warn(warning));
     if args
         .urls
         .iter()
@@ -118,7 +124,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         ));
     } else if path == Path::new(SYSTEM_PATH) && access.mode == FileAccess::PRIVATE.mode {
         warn(
-            "it holds a password, so only root can read it, and other users' runs will exit 78; \
+            "it may hold a password, so only root can read it, and other users' runs will exit 78; \
              if they have jobs, put them in a group and repeat this with --force --group NAME",
         );
     }
@@ -140,39 +146,97 @@ impl InitArgs {
     }
 
     fn backend(&self, urls: &[String]) -> Result<Backend> {
-        let options = BackendOptions {
+        Backend::from_flags(&BackendOptions {
             backend: urls.into(),
             fallback: Vec::new(),
             namespace: self.namespace.clone().unwrap_or_else(|| "default".into()),
             password_file: self.password_file.clone(),
             connect_timeout: self.connect_timeout,
             node: None,
-        };
-        let by_flag = BTreeMap::from([("backend".into(), Source::Flag)]);
-        Backend::new(&options, &Sources { by_flag, layers: Vec::new() }, TRIAL_TTL)
+        })
     }
 
-    fn text(&self) -> Result<String> {
-        let mut table = Table::new();
-        let backend =
-            if let [url] = &self.urls[..] { Value::from(url.clone()) } else { self.urls.clone().into() };
-        table.insert("backend".into(), backend);
-        table.extend(self.namespace.clone().map(|name| ("namespace".into(), name.into())));
-        if let Some(path) = &self.password_file {
-            table.insert("password-file".into(), Value::try_from(path).or_exit(Exit::Usage)?);
+    /// Puts our settings into `config`, and takes from it those that we were not given. Returns a
+    /// warning for each setting that cannot stay.
+    fn merge(&mut self, config: &mut ConfigText, path: &Path) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        let identities = |urls: &[String]| urls.iter().map(|url| StoreIdentity::of(url)).collect::<Vec<_>>();
+        let (old_stores, new_stores) = (identities(&config.get("backend")), identities(&self.urls));
+        config.set("backend", &self.urls);
+
+        if let Some(name) = config.get("namespace").pop().filter(|_| self.namespace.is_none()) {
+            let bad = |cause| Exit::Config.because(format!("the namespace in {}: {cause}", path.display()));
+            self.namespace = Some(parse_namespace(&name).map_err(bad)?);
         }
-        Ok(format!("# Every host needs the same backend and namespace. See cronlock.toml(5).\n{table}"))
+        config.set("namespace", self.namespace.as_slice());
+
+        // No server is sent the password of another.
+        let is_for_ours = old_stores.is_empty()
+            || new_stores.iter().all(|new| old_stores.iter().any(|old| new.is_within(old)));
+        match (&self.password_file, config.password_file(path)) {
+            (Some(given), _) => {
+                let name = given.to_str().ok_or("the password file's name is not UTF-8; rename it");
+                config.set("password-file", &[name.or_exit(Exit::Usage)?.into()]);
+            }
+            (None, kept) if is_for_ours => self.password_file = kept,
+            (None, None) => {}
+            (None, Some(_)) => {
+                config.set("password-file", &[]);
+                warnings.push("removed password-file, which was for the old backend".into());
+            }
+        }
+
+        let mut fallbacks = Vec::new();
+        for url in config.get("fallback") {
+            let store = StoreIdentity::of(&url);
+            let cause = if new_stores.len() > 1 {
+                "a quorum has none"
+            } else if new_stores.iter().any(|new| new.is_same_store(&store)) {
+                "it is the backend now"
+            } else if self.has_left(&url) {
+                "the namespace has moved away from it"
+            } else {
+                fallbacks.push(url);
+                continue;
+            };
+            warnings.push(format!("removed the fallback {}, as {cause}", redact(&url)));
+        }
+        config.set("fallback", &fallbacks);
+        Ok(warnings)
     }
 
-    fn access(&self, path: &Path) -> FileAccess {
+    /// Whether that store, or else the new backend, says that the namespace has moved away from it.
+    fn has_left(&self, url: &str) -> bool {
+        let orders_of = |backend: Result<Backend>| {
+            let backend = backend.ok()?;
+            let read = async {
+                let mut link = backend.link(&Key::orders());
+                let orders = link.orders().await;
+                link.close().await;
+                Ok(orders.ok())
+            };
+            block_on(read).ok()?
+        };
+        // Our password is not for that store, so it may turn us away.
+        let without_password = Self { password_file: None, ..self.clone() };
+        match orders_of(without_password.backend(&[url.into()])) {
+            Some(orders) => orders.departure.is_some(),
+            None => orders_of(self.backend(&self.urls))
+                .and_then(|orders| orders.arrival)
+                .is_some_and(|arrival| arrival.store.split(", ").any(|name| name == redact(url))),
+        }
+    }
+
+    fn access(&self, path: &Path, config: &ConfigText) -> FileAccess {
+        let was_public = fs::metadata(path).is_ok_and(|old| old.mode() & 0o004 != 0);
+        let may_be_public =
+            (was_public || config.is_bare()) && !self.urls.iter().any(|url| may_hold_password(url));
         // The users who could read the old file through its group must not be shut out.
         let old_group =
             fs::metadata(path).ok().filter(|old| old.mode() & 0o044 == 0o040).map(|old| old.gid());
         match self.group.or(old_group) {
             Some(group) => FileAccess { mode: 0o640, owner: None, group: Some(group) },
-            None if geteuid().is_root() && !self.urls.iter().any(|url| may_hold_password(url)) => {
-                FileAccess { mode: 0o644, ..FileAccess::PRIVATE }
-            }
+            None if geteuid().is_root() && may_be_public => FileAccess { mode: 0o644, ..FileAccess::PRIVATE },
             None => FileAccess::PRIVATE,
         }
     }

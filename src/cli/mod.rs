@@ -11,6 +11,7 @@ mod hosts;
 mod init;
 mod logs;
 mod manual;
+mod migrate;
 mod output;
 mod pause;
 mod rerun;
@@ -52,6 +53,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     doctor::SUBCOMMAND,
     serve::SUBCOMMAND,
     init::SUBCOMMAND,
+    migrate::SUBCOMMAND,
     crontab::subcommand(|matches| crontab::main(matches, SUBCOMMANDS)),
     manual::MANUAL,
     manual::COMPLETIONS,

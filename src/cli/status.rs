@@ -49,6 +49,8 @@ struct JobStatus<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     problems: Vec<&'a Problem>,
+    /// The nodes that take no new work.
+    drained: Vec<&'a String>,
 }
 
 fn main(matches: &ArgMatches) -> Result<Status> {
@@ -76,7 +78,11 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             _ => check_all(&fleet, form),
         };
     }
-    let with_problems = |summary| JobStatus { summary, problems: fleet.problems_of(&summary.key).collect() };
+    let with_problems = |summary| JobStatus {
+        summary,
+        problems: fleet.problems_of(&summary.key).collect(),
+        drained: fleet.orders.drained.keys().collect(),
+    };
     let objects: Vec<_> = fleet.jobs.iter().filter(|_| form.json).map(with_problems).collect();
     form.show(&objects, || {
         let text = match (&fleet.jobs[..], unknown) {
@@ -85,7 +91,8 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             ([job], _) if key.is_some() => explanation(job),
             (jobs, _) => table(HEADINGS, jobs.iter().map(row)),
         };
-        text + &attention(fleet.problems.iter())
+        let orders: String = fleet.orders_in_force().into_iter().map(line).collect();
+        text + if orders.is_empty() { "" } else { "\n" } + &orders + &attention(fleet.problems.iter())
     })
 }
 

@@ -28,7 +28,17 @@ impl Backend {
     /// For a subcommand that has [`BackendArgs`]. A job's table in the config may name its own backend.
     pub fn from_matches(matches: &ArgMatches, key: Option<&Key>) -> Result<Self> {
         let settings = Settings::<BackendOptions>::resolve(matches, key)?;
-        Self::new(&settings.options, &settings.sources, IDLE_TTL)
+        Self::from_settings(&settings.options, &settings.sources)
+    }
+
+    pub fn from_settings(options: &BackendOptions, sources: &Sources) -> Result<Self> {
+        Self::new(options, sources, IDLE_TTL)
+    }
+
+    /// One that a command was told of, beside the one in the settings. None of their passwords go to it.
+    pub fn from_flags(options: &BackendOptions) -> Result<Self> {
+        let by_flag = ["backend", "fallback"].map(|flag| (flag.into(), Source::Flag)).into();
+        Self::from_settings(options, &Sources { by_flag, layers: Vec::new() })
     }
 
     pub fn new(options: &BackendOptions, sources: &Sources, ttl: Duration) -> Result<Self> {

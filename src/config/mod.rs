@@ -8,6 +8,7 @@ pub mod layer;
 pub mod options;
 mod passwords;
 pub mod plan;
+pub mod rewrite;
 pub mod settings;
 pub mod values;
 pub mod watch;

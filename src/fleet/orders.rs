@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::overview::Fleet;
 use super::view::survey;
 use crate::lock::rules::Edit;
 use crate::lock::{Drain, Key, Link, MAX_DRAINED, Orders, Pause, Run};
@@ -14,6 +15,12 @@ use crate::store::{Fault, Result};
 impl Link {
     pub async fn orders(&mut self) -> Result<Orders> {
         retry_until(self.timing.give_up_after, async || self.read_orders().await).await
+    }
+
+    /// What is changed in a store that the namespace has left reaches no job.
+    pub async fn refuse_if_departed(&mut self) -> Result<()> {
+        let orders = self.orders().await?;
+        if orders.departure.is_some() { orders.refuse_if_moving() } else { Ok(()) }
     }
 
     pub async fn pause_all(
@@ -75,8 +82,10 @@ impl Link {
     }
 
     /// Changes the orders, and then copies them into every key.
-    async fn order(&mut self, change: impl FnMut(&mut Orders, Timestamp) -> Result<()>) -> Result<()> {
-        let orders = self.write_orders(change).await?;
+    async fn order(&mut self, mut change: impl FnMut(&mut Orders, Timestamp) -> Result<()>) -> Result<()> {
+        let orders = self
+            .write_orders(|orders, now| orders.refuse_if_moving().and_then(|()| change(orders, now)))
+            .await?;
         self.spread(&orders).await
     }
 
@@ -113,5 +122,40 @@ impl Link {
         let result = work(self).await;
         self.key = ours;
         result
+    }
+}
+
+impl Fleet {
+    /// The jobs that `node` comes for, or ran last, and that no other working host comes for.
+    pub fn stranded_by(&self, node: &str) -> Vec<Key> {
+        let mut stranded = Vec::new();
+        for job in &self.jobs {
+            let comers = self.hosts.iter().filter(|host| host.jobs.iter().any(|key| key == job.key.as_str()));
+            let ran_here = job
+                .holders
+                .iter()
+                .chain(&job.last)
+                .any(|it| it.run.node == node && it.run.firing().is_some());
+            let is_ours = ran_here || comers.clone().any(|host| host.node == node);
+            if is_ours && comers.clone().all(|host| host.drained.is_some() || host.silent) {
+                stranded.push(job.key.clone());
+            }
+        }
+        stranded
+    }
+
+    /// What has been ordered for the whole namespace, in a sentence each.
+    pub fn orders_in_force(&self) -> Vec<String> {
+        let Orders { pause, drained, .. } = &self.orders;
+        let mut notes = Vec::from_iter(self.orders.refuse_if_moving().err().map(|why| why.to_string()));
+        if let Some(pause) = pause.as_ref().filter(|pause| pause.holds_at(self.now)) {
+            notes.push(format!("all jobs are paused by {}; `cronlock resume --all` lifts that", pause.node));
+        }
+        for (node, Drain { by, since }) in drained {
+            notes.push(format!(
+                "{node} was drained by {by} at {since:.0}; `cronlock undrain {node}` ends that"
+            ));
+        }
+        notes
     }
 }

@@ -23,7 +23,9 @@ pub enum Forgotten {
 
 impl Link {
     pub async fn pause(&mut self, node: &str, span: Option<Duration>, reason: Option<&str>) -> Result<()> {
+        self.refuse_if_departed().await?;
         self.update(&[], |txn| {
+            txn.state.refuse_if_moving()?;
             txn.pause(node, span, reason);
             Ok(Edit::Commit(()))
         })
@@ -34,6 +36,7 @@ impl Link {
     pub async fn resume(&mut self) -> Result<bool> {
         let mut was_paused = false;
         self.update(&[], |txn| {
+            txn.state.refuse_if_moving()?;
             was_paused |= txn.state.own_pause().is_some_and(|pause| pause.holds_at(txn.now));
             Ok(if txn.resume() { Edit::Commit(()) } else { Edit::Leave(()) })
         })
@@ -88,6 +91,7 @@ impl Link {
     pub async fn forget_claim(&mut self, claim_id: &ClaimId) -> Result<Forgotten> {
         let mut was_there = false;
         self.update(&[claim_id.entry()], |txn| {
+            txn.state.refuse_if_moving()?;
             txn.reap_expired(None)?;
             if txn.state.running().any(|holder| holder.run.claim_id.as_ref() == Some(claim_id)) {
                 return Ok(Edit::Leave(Forgotten::InUse));

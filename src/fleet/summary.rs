@@ -140,7 +140,7 @@ impl Summary {
             reason: pause.reason.clone(),
             breaker: pause.breaker,
         });
-        let holds = state.holders.iter().filter(|holder| !holder.is_running());
+        let holds = state.holders.iter().filter(|holder| !holder.is_running() && !state.is_barred());
         let Expectation { latest_firing, next_at, overdue_at } = Expectation::of(&state);
         Self {
             state: match (&error, holders.first(), &pause) {

@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use super::access::{Access, Opener};
 use super::panics;
 use super::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot, Store, Version,
 };
 use crate::timing::LeaseTiming;
 
@@ -33,6 +33,10 @@ pub trait Driver {
     fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
     fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
     fn inspect(&mut self) -> Result<Vec<Finding>>;
+
+    fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
+        Ok(())
+    }
 
     /// Calls `notify` once it is listening, and again whenever a commit wakes the lease, until
     /// `notify` returns false. A commit that wakes a lease and also ends it still notifies.
@@ -207,6 +211,11 @@ impl<S: Server> Store for Threaded<S> {
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {
         self.call(self.hedge_after, Driver::inspect).await
+    }
+
+    async fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        let seal = seal.cloned();
+        self.call(self.hedge_after, move |driver| driver.set_seal(seal.as_ref())).await
     }
 
     fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool {

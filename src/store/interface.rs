@@ -16,6 +16,8 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
+use super::seal::Seal;
+
 /// The most entries that one read asks for, and that one change puts and deletes in all.
 pub const MAX_ENTRIES_PER_CALL: usize = 100;
 
@@ -49,6 +51,14 @@ pub trait Store {
     /// once as soon as it is listening. It is a hint only, and it replaces any earlier watch.
     /// Returns false if this store cannot notify, so that it has to be polled.
     fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool;
+
+    /// Makes the store refuse to create keys in this namespace, or with `None` lets it again. Release
+    /// 0.1.1 may then be unable to change other keys too. It is refused if the store has no way to.
+    ///
+    /// A store that 0.1.1 cannot use has nothing to do. A quorum's or a fallback's are sealed one by one.
+    async fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
+        Ok(())
+    }
 
     /// Says goodbye to a server that would otherwise keep a session.
     async fn close(&mut self) {}

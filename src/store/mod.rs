@@ -27,6 +27,7 @@ mod redis;
 pub mod retry;
 #[cfg(feature = "s3")]
 mod s3;
+mod seal;
 mod secret;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql_options;
@@ -42,3 +43,4 @@ mod zookeeper;
 pub use self::access::{Access, Opener};
 pub use self::combine::Member;
 pub use self::interface::*;
+pub use self::seal::Seal;

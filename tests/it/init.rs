@@ -1,7 +1,7 @@
 //! `cronlock init`, and config files as people save them.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use crate::support::cli::Site;
 use crate::support::process::free_port;
@@ -31,6 +31,33 @@ fn the_file_is_written_once_the_backend_works_and_is_never_replaced_silently() {
     assert_eq!(fs::metadata(site.path("c/c.toml.old")).unwrap().mode() & 0o777, 0o600);
     let plan = site.shell("unset CRONLOCK_BACKEND; cronlock run --config c/c.toml --dry-run -- true").ok();
     assert!(plan.contains(&format!("{}, {}", url("b.db"), url("c.db"))), "{plan}");
+}
+
+#[test]
+fn force_keeps_the_other_settings_unless_they_belong_to_the_old_backend() {
+    let site = Site::local();
+    let url = |name: &str| format!("sqlite://{}", site.path(name).display());
+    let (a, b, c) = (url("a.db"), url("b.db"), url("c.db"));
+    let rest =
+        "namespace = 'live' # ours\nping = 'https://example.org/secret'\n\n[jobs.report]\nttl = '7s'\n";
+    let path = site.write("c.toml", format!("# Hello\nbackend = '{a}'\nfallback = '{c}'\n{rest}"));
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+    let init = |arguments: &str| site.call(&format!("init --config c.toml --force {arguments}")).exits(0);
+    init(&b);
+    assert_eq!(site.read("c.toml"), format!("# Hello\nbackend = \"{b}\"\nfallback = '{c}'\n{rest}"));
+    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
+    assert!(init(&c).stderr.contains("it is the backend now"));
+    assert_eq!(site.read("c.toml"), format!("# Hello\nbackend = \"{c}\"\n{rest}"));
+
+    site.write("password", "hunter2");
+    site.write("c.toml", format!("backend = '{a}'\npassword_file = 'password'\n"));
+    init(&format!("{a} --namespace other"));
+    assert!(site.read("c.toml").ends_with("password_file = 'password'\nnamespace = \"other\"\n"));
+    assert!(init(&b).stderr.contains("removed password-file"));
+    assert!(!site.read("c.toml").contains("password_file"));
+
+    site.write("c.toml", "not toml");
+    assert!(init(&a).stderr.contains("none of its settings"));
 }
 
 #[cfg(feature = "redis")]

@@ -10,6 +10,7 @@ mod formats;
 mod init;
 mod install;
 mod manual;
+mod migrate;
 mod operating;
 mod run;
 mod schedulers;

@@ -7,6 +7,8 @@
 //! | `RUN release OUTCOME` | with an outcome as `history` names it |
 //! | `RUN expire` | the store lets that run's lease go |
 //! | `pause [SPAN]`, `resume`, `stop` | as an operator does |
+//! | `pause-all [SPAN]`, `resume-all`, `drain NODE`, `undrain NODE` | the key gets a copy of that order |
+//! | `close`, `receive` | as a move does in the old store, and then in the new one |
 //! | `result OPTION` | whether that firing or id has succeeded |
 //! | `sleep SPAN`, `wipe` | time passes; the store loses its data |
 //!
@@ -20,8 +22,8 @@ use cronlock::lock::rules::release;
 use cronlock::lock::rules::renewal::{self, Standing};
 use cronlock::lock::rules::results::result_of;
 use cronlock::lock::{
-    Breaker, ByHand, Claim, ClaimId, ClaimRequest, Holder, Miss, Mode, Outcome, Refusal, Report, Request,
-    Retries, Shards, Skip, Txn, Wait, Who, run_entry,
+    Breaker, ByHand, Claim, ClaimId, ClaimRequest, Drain, Holder, Miss, Mode, Move, Orders, Outcome, Pause,
+    Refusal, Report, Request, Retries, Shards, Skip, Txn, Wait, Who, run_entry,
 };
 use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::{LeaseChange, Renewal, Snapshot};
@@ -106,6 +108,30 @@ impl World {
             ["pause"] => self.steer(|txn| txn.pause("operator", None, None)),
             ["pause", text] => self.steer(|txn| txn.pause("operator", Some(span(text)), None)),
             ["resume"] => self.steer(|txn| _ = txn.resume()),
+            ["pause-all", ref text @ ..] => {
+                lines = self.order(|orders, now| {
+                    let pause = Pause::new("all", now, text.first().copied().map(span), None);
+                    orders.pause = Some(Pause { is_of_all: true, ..pause });
+                })
+            }
+            ["resume-all"] => lines = self.order(|orders, _| orders.pause = None),
+            ["drain", node] => {
+                lines = self.order(|orders, since| {
+                    orders.drained.insert(node.into(), Drain { by: "operator".into(), since });
+                })
+            }
+            ["undrain", node] => lines = self.order(|orders, _| _ = orders.drained.remove(node)),
+            ["close"] => {
+                let mut orders = Orders::default();
+                (orders.serial, orders.departure) = (1, Some(move_order(self.key.now)));
+                self.steer(|txn| txn.close(&orders).unwrap());
+            }
+            ["receive"] => {
+                let (old, mut orders) = (read(&self.key, &[]).state, Orders::default());
+                orders.arrival = Some(move_order(self.key.now));
+                self.key = Snapshot { now: self.key.now, ..Snapshot::default() };
+                self.steer(|txn| txn.receive(&old, &orders));
+            }
             ["stop"] => self.steer(|txn| _ = txn.ask_to_stop("operator", |_| true)),
             ["result", claim] => {
                 let request = request("operator", &[claim]);
@@ -123,6 +149,19 @@ impl World {
             lines.push(format!("key: {after}"));
         }
         lines
+    }
+
+    /// Gives a line for each run that it wakes.
+    fn order(&mut self, change: impl FnOnce(&mut Orders, Timestamp)) -> Vec<String> {
+        let mut txn = read(&self.key, &[]);
+        let mut orders = txn.state.orders.clone().unwrap_or_default();
+        change(&mut orders, txn.now);
+        orders.serial += 1;
+        assert!(txn.adopt(&orders));
+        commit(&mut self.key, &mut txn)
+            .into_iter()
+            .map(|run| format!("wakes {}", self.name_of(run)))
+            .collect()
     }
 
     fn steer(&mut self, rule: impl FnOnce(&mut Txn)) {
@@ -153,7 +192,7 @@ impl World {
     }
 
     fn name_of(&self, run_id: Uuid) -> &str {
-        self.actors.iter().find(|(_, actor)| actor.run_id == run_id).unwrap().0
+        self.actors.iter().find(|(_, actor)| actor.run_id == run_id).map_or("the bar", |(name, _)| name)
     }
 
     fn describe(&self) -> String {
@@ -211,7 +250,11 @@ impl Actor {
         let (candidate, mut txn) = (self.candidate(), read(key, &self.request.entries()));
         let all_shards = (0..self.request.mode.shard_count()).collect();
         let unchanged = |result: String| (result, Vec::new());
-        match candidate.judge(&mut txn, &all_shards).unwrap() {
+        let verdict = match candidate.judge(&mut txn, &all_shards) {
+            Ok(verdict) => verdict,
+            Err(fault) => return unchanged(format!("fails: {fault}")),
+        };
+        match verdict {
             Verdict::Admit(offer) => {
                 candidate.admit(&mut txn, offer, Duration::ZERO).unwrap();
                 let woken = self.commit_with_lease(key, &mut txn);
@@ -272,6 +315,15 @@ impl Actor {
     }
 }
 
+fn move_order(since: Timestamp) -> Move {
+    Move {
+        peer: Uuid::nil(),
+        store: "elsewhere".into(),
+        begun: Drain { by: "the move".into(), since },
+        is_done: false,
+    }
+}
+
 fn reason(skip: &Skip) -> String {
     match skip {
         Skip::Held { node, .. } => format!("held by {node}"),
@@ -279,6 +331,8 @@ fn reason(skip: &Skip) -> String {
         Skip::Queued { node, .. } => format!("{node} is ahead"),
         Skip::Claimed { node, .. } => format!("claimed by {node}"),
         Skip::Paused(_) => "paused".into(),
+        Skip::Drained { is_relieved: true, .. } => "drained, and relieved".into(),
+        Skip::Drained { .. } => "drained, and nobody else has come".into(),
         other => format!("{other:?}"),
     }
 }

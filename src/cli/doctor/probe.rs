@@ -72,6 +72,7 @@ async fn clock(link: &mut Link) -> Result<Check> {
 }
 
 async fn lock(link: &mut Link, node: &str, ttl: Duration) -> Result<[Check; 2]> {
+    link.refuse_if_departed().await?;
     // With orders of its own, the key is free of the namespace's pause and drains.
     link.update(&[], |txn| txn.order(|_, _| Ok(())).map(Edit::Commit)).await?;
     let who = Who::new(node, "doctor");

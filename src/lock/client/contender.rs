@@ -14,10 +14,8 @@ use crate::lock::rules::admission::{Candidate, Skip, Verdict};
 use crate::lock::rules::{Edit, Miss, Txn, routing, sweep};
 use crate::store::retry::{Backoff, contended, retry_until};
 use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result, Version};
-use crate::timing::{Deadline, LeaseTiming};
+use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME};
 
-/// A store that has just restarted may have forgotten a holder, who needs this long to come back.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
 const SHORTEST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(500);

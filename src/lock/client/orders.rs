@@ -47,8 +47,11 @@ impl Link {
         if !txn.exists() {
             // If this is lost, the commit that builds on it fails.
             txn.transient = true;
-            if self.commit(txn).await? == Commit::Conflict {
-                return Ok(false);
+            match self.commit(txn).await {
+                Ok(Commit::Done { .. }) => {}
+                Ok(Commit::Conflict) => return Ok(false),
+                // A store that has been sealed may not say why.
+                Err(fault) => return self.read_orders().await?.refuse_if_moving().and(Err(fault)),
             }
         }
         let orders = match known.take() {

@@ -27,7 +27,7 @@ pub use self::history::{Run, Series, run_entry};
 pub use self::key::Key;
 pub use self::ledger::{Ledger, Page, page_entry};
 pub use self::mode::{Mode, Shards, has_room};
-pub use self::orders::{Drain, MAX_DRAINED, Orders};
+pub use self::orders::{Drain, MAX_DRAINED, Move, Orders};
 pub use self::outcome::Outcome;
 pub use self::output::{Excerpt, RunOutput, output_entry};
 pub use self::pause::Pause;

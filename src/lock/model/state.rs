@@ -20,6 +20,7 @@ use super::pause::Pause;
 use super::request::Process;
 use super::tally::Tally;
 use super::worker::{Standby, Worker};
+use crate::store::Result;
 use crate::store::record::{Unknown, is_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -177,7 +178,12 @@ impl State {
     }
 
     pub fn drain_of(&self, node: &str) -> Option<&Drain> {
-        self.orders.as_ref()?.drained.get(node)
+        let orders = self.orders.as_ref()?;
+        orders.drained.get(node).or(orders.departure.as_ref().map(|departure| &departure.begun))
+    }
+
+    pub fn refuse_if_moving(&self) -> Result<()> {
+        self.orders.as_ref().map_or(Ok(()), Orders::refuse_if_moving)
     }
 
     /// The claims in the state that no holder is running.

@@ -158,6 +158,7 @@ impl<'a> Candidate<'a> {
         if let Some(holder) = state.running().find(is_ancestor) {
             return Ok(self.nested_in(holder));
         }
+        state.refuse_if_moving()?;
         let claim = self.claim_in_force(txn)?;
         if claim.is_none()
             && let Some(skip) = self.run_under_another_name(txn)?

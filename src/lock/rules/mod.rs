@@ -8,6 +8,7 @@ mod enrolment;
 pub mod firing;
 mod join;
 pub mod misses;
+mod moving;
 pub mod output;
 pub mod release;
 pub mod renewal;

@@ -40,6 +40,9 @@ impl Txn {
         for (node, drain) in &orders.drained {
             self.ask_to_stop(&drain.by, |holder| holder.is_worker && holder.run.node == *node);
         }
+        if let Some(departure) = &orders.departure {
+            self.ask_to_stop(&departure.begun.by, |holder| holder.is_worker);
+        }
         self.wake.extend(self.state.queue.iter().map(|waiter| waiter.run_id));
         true
     }
@@ -68,8 +71,9 @@ impl State {
     }
 
     /// Release 0.1.1 knows of one pause only, so that field gets whichever of the two ends later.
-    fn set_own_pause(&mut self, own: Option<Pause>, now: Timestamp) {
-        self.pause = match self.pause_of_all(now) {
+    pub(super) fn set_own_pause(&mut self, own: Option<Pause>, now: Timestamp) {
+        let for_move = self.orders.as_ref().and_then(Orders::pause_for_move);
+        self.pause = match for_move.as_ref().or(self.pause_of_all(now)) {
             Some(all) if !own.as_ref().is_some_and(|own| own.outlasts(all)) => {
                 Some(Pause { covers: own.map(Box::new), ..all.clone() })
             }

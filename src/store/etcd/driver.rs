@@ -16,7 +16,7 @@ use super::inspect;
 use super::json::{decode, encode, foreign, list, number, one, seconds, under};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
 };
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
@@ -177,6 +177,10 @@ impl Driver for EtcdDriver {
         let reply = self.gateway.post("kv/range", &under(&format!("{}/keys", self.root)))?;
         let keys = self.snapshots(&reply.body, reply.now)?.into_iter();
         Ok(keys.filter(|(_, snapshot)| snapshot.state.is_some()).collect())
+    }
+
+    fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
+        Err(Fault::refused("etcd has no way to refuse new keys, other than a user's permissions"))
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -11,7 +11,9 @@ use super::literal::{RowOwner, expiry, literal, literals};
 use super::pin::{NAMED_LOCK, Pins};
 use super::session::{LOCK_WAIT_TIMEOUT, MysqlSession, NO_SUCH_TABLE, ScriptError, ScriptOutput, parse};
 use crate::store::blocking::Driver;
-use crate::store::{Change, Commit, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version};
+use crate::store::{
+    Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Seal, Snapshot, Version,
+};
 
 pub struct Mysql {
     session: MysqlSession,
@@ -196,6 +198,27 @@ impl Driver for Mysql {
 
     fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
         Ok(self.snapshots(&format!("namespace = {}", literal(&self.namespace)), &[])?.1.into_iter().collect())
+    }
+
+    fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        const TRIGGER_EXISTS: u16 = 1359;
+        let (name, namespace) = (Seal::trigger_of(&self.namespace), literal(&self.namespace));
+        let script = match seal.map(Seal::text) {
+            // Release 0.1.1 takes most other states for an outage.
+            Some(text) => format!(
+                "CREATE TRIGGER {name} BEFORE INSERT ON cronlock_keys FOR EACH ROW
+                 IF NEW.namespace = {namespace} THEN SIGNAL SQLSTATE '23000' SET MESSAGE_TEXT = '{text}'; END IF"
+            ),
+            None => format!("DROP TRIGGER IF EXISTS {name}"),
+        };
+        match self.run(&script) {
+            Err(error) if error.code == Some(TRIGGER_EXISTS) => Ok(()),
+            // Servers have many ways to say that they take no trigger from this user.
+            Err(error) if error.code.is_some_and(|code| code != LOCK_WAIT_TIMEOUT) => {
+                Err(Fault::refused(error.fault))
+            }
+            result => Ok(result.map(drop)?),
+        }
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -11,7 +11,9 @@ use postgres::{Client, Row, SimpleQueryMessage};
 use super::settings::PostgresSettings;
 use super::{fault, fitness};
 use crate::store::blocking::Driver;
-use crate::store::{Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Snapshot, Version};
+use crate::store::{
+    Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Seal, Snapshot, Version,
+};
 
 /// Overrides, for one transaction, the defaults that would make a race an error or a commit weak.
 const BEGIN_WRITE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -214,6 +216,20 @@ impl Driver for Postgres {
             }
         }
         Ok(found)
+    }
+
+    fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        let (name, namespace) = (Seal::trigger_of(&self.namespace), &self.namespace);
+        // While this waits for the table, as during a backup, every other call waits behind it.
+        let mut sql = format!("SET LOCAL lock_timeout = '1s'; DROP FUNCTION IF EXISTS {name}() CASCADE;");
+        if let Some(text) = seal.map(Seal::text) {
+            sql += &format!(
+                "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{text}'; END $$;
+                 CREATE TRIGGER {name} BEFORE INSERT ON cronlock_keys
+                 FOR EACH ROW WHEN (NEW.namespace = '{namespace}') EXECUTE FUNCTION {name}()"
+            );
+        }
+        self.write(&sql).map(drop)
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

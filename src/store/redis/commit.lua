@@ -30,7 +30,10 @@ elseif lease ~= '' then
   redis.call('HDEL', hash, '')
 end
 
-if index ~= hash then redis.call('SADD', index, key) end
+if index ~= hash then
+  -- SADD fails on a sealed index, which is to refuse only a new key.
+  if version == '0' then redis.call('SADD', index, key) else redis.pcall('SADD', index, key) end
+end
 redis.call('HSET', hash, 'version', next_version, 'state', state,
   'leases', table.concat(leases, ' '), unpack(ARGV, 8, last_put))
 if #ARGV > last_put then redis.call('HDEL', hash, unpack(ARGV, last_put + 1)) end

@@ -15,12 +15,13 @@ use super::inspect;
 use super::nodes::{Extra, NodeReply, Nodes};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
+    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
 };
 
 const ANSWERING: &str = include_str!("answering.lua");
 const COMMIT: &str = include_str!("commit.lua");
 const RENEW: &str = include_str!("renew.lua");
+const SEAL: &str = include_str!("seal.lua");
 const ERASE: &str = include_str!("erase.lua");
 
 /// How long one BLPOP lasts. Its end shows that the connection is alive.
@@ -61,7 +62,20 @@ impl RedisDriver {
     }
 
     fn update_index(&mut self, verb: &str, key: &str) -> Result<()> {
-        parse(self.nodes.call(cmd(verb).arg(self.index()).arg(key), Extra::Nothing)?.reply)
+        let reply = self.nodes.call(cmd(verb).arg(self.index()).arg(key), Extra::Nothing)?.reply;
+        // A sealed index keeps the names of erased keys.
+        if verb == "SREM" && says(&reply, "WRONGTYPE") { Ok(()) } else { parse(reply) }
+    }
+
+    fn indexed_keys(&mut self) -> Result<Vec<String>> {
+        let members = self.nodes.call(cmd("SMEMBERS").arg(self.index()), Extra::Nothing)?.reply;
+        if !says(&members, "WRONGTYPE") {
+            return parse(members);
+        }
+        // See `seal.lua`.
+        let list: String =
+            parse(self.nodes.call(cmd("HGET").arg(self.index()).arg("sealed"), Extra::Nothing)?.reply)?;
+        serde_json::from_str(&list).map_err(|_| garbled())
     }
 
     fn reading(&self, key: &str, names: &[String]) -> Cmd {
@@ -176,13 +190,20 @@ impl Driver for RedisDriver {
     }
 
     fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        let keys: Vec<String> =
-            parse(self.nodes.call(cmd("SMEMBERS").arg(self.index()), Extra::Nothing)?.reply)?;
+        let keys = self.indexed_keys()?;
         let reads: Vec<_> = keys.iter().map(|key| self.reading(key, &[])).collect();
         let answers = self.nodes.call_each(&reads, Extra::Clocks)?;
         let snapshots =
             answers.into_iter().map(|answer| snapshot(answer, &[])).collect::<Result<Vec<_>>>()?;
         Ok(keys.into_iter().zip(snapshots).filter(|(_, found)| found.state.is_some()).collect())
+    }
+
+    fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        let index = self.index();
+        let script = cmd("EVAL").arg(SEAL).arg(1).arg(&index).arg(u8::from(seal.is_some())).take();
+        let mut answer = self.nodes.call(&script, Extra::Acknowledgements)?;
+        parse::<bool>(std::mem::take(&mut answer.reply))?;
+        self.nodes.secure(&index, answer)
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -5,5 +5,6 @@
 local hash, index, key, version = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 if (redis.call('HGET', hash, 'version') or '0') ~= version then return 0 end
 redis.call('DEL', hash)
-if index ~= hash then redis.call('SREM', index, key) end
+-- A sealed index keeps the name.
+if index ~= hash then redis.pcall('SREM', index, key) end
 return 1

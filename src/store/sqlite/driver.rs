@@ -15,7 +15,7 @@ use crate::clock::{Moment, millis};
 use crate::procfs;
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Snapshot, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
 };
 
 const LOOK_FOR_REMOVAL_EVERY: Duration = Duration::from_millis(500);
@@ -185,6 +185,22 @@ impl Driver for Sqlite {
             }
         }
         Ok(())
+    }
+
+    fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        self.prepare_to_write(true)?;
+        let (name, prefix) = (Seal::trigger_of(&self.prefix), &self.prefix);
+        let sql = match seal.map(Seal::text) {
+            Some(text) => format!(
+                "CREATE TRIGGER IF NOT EXISTS {name} BEFORE INSERT ON cronlock_keys
+                 WHEN instr(NEW.key, '{prefix}') = 1 AND NEW.key NOT IN (SELECT key FROM cronlock_keys)
+                 BEGIN SELECT RAISE(ABORT, '{text}'); END"
+            ),
+            None => format!("DROP TRIGGER IF EXISTS {name}"),
+        };
+        let write = self.file.begin_write()?;
+        write.execute_batch(&sql)?;
+        Ok(write.commit()?)
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 use rusqlite::types::Value;
 
 use super::fault::RESTORE;
-use crate::store::{Fault, Result};
+use crate::store::{Fault, Result, Seal};
 
 pub const TABLES: [&str; 3] = ["cronlock_keys", "cronlock_entries", "cronlock_leases"];
 
@@ -30,19 +30,19 @@ pub fn create_if_missing(db: &Connection) -> Result<()> {
 }
 
 /// Refuses tables that are not as we made them. A write replaces the rows that have its primary or
-/// unique key, and a trigger may do anything, so only a plain index is known to do no harm.
+/// unique key, and a trigger may do anything, so only a plain index and a seal are known to do no harm.
 pub fn check(db: &Connection) -> Result<()> {
     // A table that has been renamed has its name in quotes.
     let plain =
         |sql: &str| sql.replace("IF NOT EXISTS", "").replace(|c: char| c.is_whitespace() || c == '"', "");
     let ours = plain(SCHEMA);
     let mut query = db.prepare(
-        "SELECT tbl_name, sql FROM sqlite_schema WHERE tbl_name IN (?, ?, ?) AND sql NOT LIKE 'CREATE INDEX%'",
+        "SELECT tbl_name, sql, name FROM sqlite_schema WHERE tbl_name IN (?, ?, ?) AND sql NOT LIKE 'CREATE INDEX%'",
     )?;
     let mut rows = query.query(TABLES)?;
     while let Some(row) = rows.next()? {
-        let (table, sql): (String, String) = (row.get(0)?, row.get(1)?);
-        if !ours.contains(&format!(";{};", plain(&sql))) {
+        let (table, sql, name): (String, String, String) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        if !name.starts_with(Seal::TRIGGERS) && !ours.contains(&format!(";{};", plain(&sql))) {
             return Err(Fault::refused(format!("{table} is not as cronlock made it; {RESTORE}")));
         }
     }

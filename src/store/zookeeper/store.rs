@@ -11,7 +11,7 @@ use super::session::ZkSession;
 use super::tree::{MAX_REQUEST_BYTES, Tree, TreeResult};
 use crate::clock::Moment;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot, Store, Version,
 };
 
 pub struct ZooKeeper {
@@ -90,6 +90,10 @@ impl Store for ZooKeeper {
 
     async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
         self.session.call(async |client| self.tree.scan(client).await).await
+    }
+
+    async fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {
+        self.session.call(async |client| self.tree.allow_new_keys(client, seal.is_none()).await).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

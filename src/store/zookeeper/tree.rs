@@ -7,7 +7,9 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use zookeeper_client::Error::{NoNode, NodeExists, NotEmpty};
-use zookeeper_client::{Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriteResult, MultiWriter};
+use zookeeper_client::{
+    Acl, Acls, CreateMode, MultiReadResult, MultiWriteError, MultiWriteResult, MultiWriter, Permission,
+};
 
 use super::client::CountingClient;
 use crate::store::{Change, Fault, LeaseChange, LeaseId, Snapshot, Version};
@@ -131,6 +133,21 @@ impl Tree {
             }
         }
         Ok(keys)
+    }
+
+    /// Gives or takes the permission to create children of the namespace's node. It is given to those
+    /// who may write the node, which every read does.
+    pub async fn allow_new_keys(&self, client: &CountingClient, is_allowed: bool) -> TreeResult<()> {
+        self.clock(client).await?;
+        let others = Permission::READ | Permission::WRITE | Permission::DELETE | Permission::ADMIN;
+        let change = |acl: &Acl| {
+            let kept = acl.permission() & others;
+            let may_create = is_allowed && kept.has(Permission::WRITE);
+            Acl::new(if may_create { kept | Permission::CREATE } else { kept }, acl.auth_id().clone())
+        };
+        let (acls, _) = client.get_acl(&self.root).await?;
+        client.set_acl(&self.root, &acls.iter().map(change).collect::<Vec<_>>(), None).await?;
+        Ok(())
     }
 
     /// Whether the lease is there and belongs to this session.

@@ -1,10 +1,21 @@
 //! `drain`, `undrain`, `pause --all` and `resume --all`.
 
+use std::time::Duration;
+
+use cronlock::fleet::Visit;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{assert_has, column, objects};
 use crate::support::cli::Site;
 use crate::support::wait_until;
+
+/// As a run under cron does.
+pub fn report_host(site: &Site, node: &str, key: &str) {
+    let (key, firing) = (&key.parse().unwrap(), Timestamp::now());
+    let visit = Visit { key, program: "true", firing, timetable: None, leeway: Duration::ZERO };
+    site.look(async |link| visit.report(&mut *link.store, link.timing.give_up_after, node).await.unwrap());
+}
 
 #[test]
 fn a_pause_of_all_covers_new_keys_and_leaves_a_keys_own_pause() {
@@ -76,4 +87,20 @@ fn doctor_can_test_the_store_whatever_the_orders() {
     site.call("drain").ok();
     site.call("pause --all").ok();
     assert_eq!(site.call("doctor").code(), before);
+}
+
+#[test]
+fn a_drain_shows_and_warns_of_a_job_that_is_left_with_no_host() {
+    let site = Site::local();
+    let come = |key: &str, node: &str| {
+        report_host(&site, node, key);
+        site.call(&format!("run --key {key} --node {node} --schedule @yearly -- true")).code()
+    };
+    assert_eq!([come("lone", "a"), come("shared", "a"), come("shared", "b")], [0, 0, 75]);
+    assert_has(&site.call("drain a").exits(0).stderr, &["no host is left to run lone;"]);
+    assert_has(&site.call("drain b").exits(0).stderr, &["no host is left to run shared;"]);
+    assert_has(&site.call("drain typo").exits(0).stderr, &["no host named typo"]);
+    assert_has(&site.call("status").ok(), &["a was drained by", "`cronlock undrain b`"]);
+    assert_has(&site.call("hosts").ok(), &["drained by"]);
+    assert_eq!(column(&site, "status lone", "drained"), json!([["a", "b", "typo"]]));
 }

@@ -24,6 +24,7 @@ use std::net::TcpStream;
 use cronlock::store::Change;
 use serde_json::{Value, json};
 
+pub use self::drain::report_host;
 use crate::support::cli::{Running, Site};
 use crate::support::{DEADLINE, store, wait_for};
 
