@@ -14,7 +14,7 @@ pub const JOURNAL_KEY: &str = "\u{1f}watch";
 /// These keep the record below the megabyte that every store takes. What finds no room is not
 /// noted as told, so a later pass finds it again.
 const MOST_PENDING: usize = 200;
-const MOST_OPEN: usize = 2000;
+const MOST_OPEN: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -11,9 +11,20 @@ use super::{assert_has, column, objects};
 use crate::servers::Backend;
 use crate::support::cli::Site;
 
-fn report(site: &Site, node: &str, key: &str, program: &str, (schedule, zone): (&str, &str)) {
+fn report(site: &Site, node: &str, key: &str, program: &str, times: (&str, &str)) {
+    report_firing(site, node, key, program, times, Timestamp::now());
+}
+
+fn report_firing(
+    site: &Site,
+    node: &str,
+    key: &str,
+    program: &str,
+    (schedule, zone): (&str, &str),
+    firing: Timestamp,
+) {
     let timetable = Timetable { schedules: vec![schedule.parse().unwrap()], zone: zone.parse().unwrap() };
-    let (key, firing) = (&key.parse().unwrap(), Timestamp::now());
+    let key = &key.parse().unwrap();
     let visit = Visit { key, program, firing, timetable: Some(&timetable), leeway: Duration::ZERO };
     site.look(async |link| visit.report(&mut *link.store, link.timing.give_up_after, node).await.unwrap());
 }
@@ -83,4 +94,19 @@ fn a_host_is_missed_only_for_a_firing_that_another_came_for() {
     assert!(matches!(&found[..], [only] if only.starts_with("b has not come")), "{found:?}");
     site.shell("faketime -f +3h cronlock drain b").exits(0);
     assert_eq!(problems(&site, "+3h"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs faketime: see tests/run.sh"]
+fn a_job_that_only_one_host_still_carries_is_found() {
+    let site = Site::local();
+    let run = "cronlock run --key k --node a --schedule '0 * * * *' --tz UTC -- true";
+    // Three hours ago both had the line. Now b comes for another job only.
+    let then = Timestamp::now() - Duration::from_hours(3);
+    report_firing(&site, "b", "k", "true", ("0 * * * *", "UTC"), then);
+    report(&site, "b", "other", "true", ("@yearly", "UTC"));
+    site.shell(run).ok();
+    report(&site, "a", "k", "true", ("0 * * * *", "UTC"));
+    assert_eq!(problems(&site, "+0"), ["only a still comes for k; it is gone from b"]);
+    assert_eq!(column(&site, "hosts", "differences"), json!([[], ["no longer has k"]]));
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::webhook::{Webhook, events};
 use super::{assert_has, column, objects, status};
 use crate::servers::Backend;
-use crate::support::cli::Site;
+use crate::support::cli::{BINARY, Site};
 use crate::support::{wait_for, wait_until};
 
 const WATCH: &str = "watch --settle 0";
@@ -90,6 +90,21 @@ fn a_watcher_that_dies_loses_no_event() {
     let lost: Value = serde_json::from_str(&site.read("log")).unwrap();
     assert_eq!(json!(objects(&site, WATCH)), lost["events"]);
     assert_eq!(pass(&site), NOTHING);
+}
+
+#[test]
+fn init_and_wrap_offer_the_line_and_wrap_leaves_it_alone() {
+    let site = Site::local();
+    let line = format!("* * * * * {BINARY} watch\n");
+    let init = site.call(&format!("init --config .config/cronlock/config.toml {}", site.urls[0]));
+    assert_has(&init.exits(0).stdout, &[&line]);
+    let wrap = |text: &str| {
+        site.write("jobs", text);
+        site.shell("unset CRONLOCK_NAMESPACE; cronlock crontab wrap --all --write jobs").exits(0).stderr
+    };
+    assert_has(&wrap("@daily ship\n"), &[&line]);
+    assert!(!wrap(&format!("@daily ship\n{line}")).contains("add this line"));
+    assert!(site.read("jobs").ends_with(&format!("ship\n{line}")));
 }
 
 #[test]
