@@ -85,6 +85,10 @@ fn the_last_release_runs_nothing_in_the_old_store(backend: &Backend) {
     let (old, neighbour) = (Site::on(backend), Site::on(backend));
     let new = beside(&old, "new.db");
     released(&old, "run --key idle -- true").ok();
+    // A move reaches that release in the way that a pause of all does.
+    old.call("pause --all --reason window").ok();
+    released(&old, "run --key idle -- true").says(75, "(window)");
+    old.call("resume --all").ok();
     let mut worker = old.program(&*RELEASED);
     worker.args(["run", "--key", "k", "--id", "once", "--", "sh", "-c", WORKER, "sh", "a"]);
     let holder = old.start("a", &mut worker);
