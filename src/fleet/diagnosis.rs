@@ -69,7 +69,7 @@ impl Summary {
     }
 
     fn slowness(&self) -> Option<Problem> {
-        let limit = Duration::from_millis(self.warn_after_ms?);
+        let limit = Duration::from_millis(self.warn_after_ms.filter(|_| !self.is_worker)?);
         let is_slow = |record: &&Record| record.elapsed().is_some_and(|elapsed| elapsed > limit);
         let record = self.holders.iter().chain(&self.last).find(is_slow)?;
         let (node, elapsed) = (&record.run.node, span(record.elapsed()?));

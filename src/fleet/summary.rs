@@ -62,6 +62,8 @@ pub struct Summary {
     pub last: Option<Record>,
     pub last_success: Option<Timestamp>,
     pub failures_in_a_row: u32,
+    /// The key that its firing is waiting for, by `--after`.
+    pub waits_for: Option<String>,
     /// It has `--keep-running`.
     pub is_worker: bool,
     /// How many times in a row the worker has exited, if that is a crash loop.
@@ -156,6 +158,11 @@ impl Summary {
             // A paused job is not expected to run.
             overdue: pause.is_none() && overdue_at.is_some_and(|time| time < now),
             overdue_at,
+            waits_for: state
+                .awaited
+                .as_ref()
+                .filter(|awaited| Some(awaited.firing) == next_at && overdue_at >= Some(now))
+                .map(|awaited| awaited.key.clone()),
             is_worker: state.worker.is_some(),
             crash_loop: crash_loop(&state, now),
             last: state.tally.latest_result().cloned().map(record),
@@ -231,6 +238,7 @@ impl Summary {
             self.error.clone(),
             overdue.map(|time| format!("overdue by {}", span(between(time, self.now)))),
             self.shards.map(|progress| progress.to_string()),
+            self.waits_for.as_ref().map(|key| format!("waiting for {key}")),
             self.crash_loop.map(|exits| format!("crash loop of {exits} exits")),
             has_streak.then(|| format!("{} failures in a row", self.failures_in_a_row)),
             self.hold_until.map(|until| format!("on hold for {} more", left(until))),

@@ -105,10 +105,7 @@ impl Host for Linux<'_> {
 
     fn is_outage_news(&self, request: &Request) -> bool {
         let Plan { key, backend, caller, .. } = self.plan;
-        let is_news = match &request.claim {
-            Some(claim) if caller.is_cron() => outage::is_news(&format!("{}\n{key}", backend.name()), claim),
-            _ => true,
-        };
+        let is_news = !caller.is_cron() || outage::is_news(&format!("{}\n{key}", backend.name()), request);
         if !is_news {
             self.alerts.note_known_outage();
         }

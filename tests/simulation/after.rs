@@ -110,9 +110,11 @@ fn it_waits_for_a_late_host_without_counting_as_absent_but_not_past_its_next_fir
         let late = async {
             sleep(MINUTE * 30).await;
             assert!(!is_overdue().await);
+            assert_eq!(stage.link("b").summary().await.unwrap().notes(), ["waiting for a"]);
             stage.run(hourly(stage, 1, "a", 1), &succeeds).await;
         };
         assert!(tokio::join!(stage.run(hourly(stage, 0, "b", 1), &succeeds), late).0.skip.is_none());
+        assert_eq!(stage.link("b").summary().await.unwrap().waits_for, None);
 
         sleep(MINUTE * 30).await;
         let began = now();

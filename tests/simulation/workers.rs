@@ -107,3 +107,19 @@ fn a_crash_loop_slows_down_for_the_whole_fleet_and_shows_until_a_steady_run() {
         tokio::select! { biased; () = check => {}, _ = hosts => panic!("the calls ended") }
     });
 }
+
+#[test]
+fn a_worker_is_not_overdue_as_soon_as_a_long_pause_ends() {
+    simulate(1, async || {
+        let stage = Stage::new(Network::fallback());
+        stage.run_until(worker(&stage, 0), &works, Some(Moment(SECOND))).await;
+        stage.link("k").pause("host0", Some(MINUTE * 10), None).await.unwrap();
+        for _ in 0..10 {
+            assert!(matches!(stage.run(worker(&stage, 0), &works).await.skip, Some(Skip::Paused(_))));
+            sleep(MINUTE).await;
+        }
+        assert_eq!(troubles(&stage).await, (false, false));
+        sleep(MINUTE * 3).await;
+        assert_eq!(troubles(&stage).await, (false, true));
+    });
+}

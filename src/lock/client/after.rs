@@ -65,7 +65,7 @@ impl Lock {
                 tell(format!("{key} {what}"));
             }
             let rule = |txn: &mut Txn| {
-                Ok(if txn.note_waiting(self.request())? { Edit::Commit(()) } else { Edit::Leave(()) })
+                Ok(if txn.note_waiting(self.request(), key)? { Edit::Commit(()) } else { Edit::Leave(()) })
             };
             // If this fails, the firing may show as absent until it runs.
             let _ = link.update(&[], rule).await;

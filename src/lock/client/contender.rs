@@ -206,8 +206,9 @@ impl<'a> Contender<'a> {
 
     async fn skip_and_record(&mut self, mut txn: Txn, skip: Skip, outcome: Outcome) -> Result<Step> {
         let miss = Miss { reason: skip.reason(), ..Miss::new(outcome) };
-        let conflict = self.candidate.record_miss(&mut txn, &miss)?
-            && self.link.commit(&mut txn).await? == Commit::Conflict;
+        let has_news = self.candidate.record_miss(&mut txn, &miss)?
+            || (outcome == Outcome::Paused && txn.note_worker_paused(self.candidate.request));
+        let conflict = has_news && self.link.commit(&mut txn).await? == Commit::Conflict;
         Ok(if conflict { Step::Again } else { Step::End(End::Skipped(skip)) })
     }
 

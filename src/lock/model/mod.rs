@@ -36,6 +36,6 @@ pub use self::request::{
 };
 pub use self::results::Results;
 pub use self::retry::{Retries, Retry};
-pub use self::state::{Holder, State, Waiter};
+pub use self::state::{Awaited, Holder, State, Waiter};
 pub use self::tally::{MAX_KEPT_RUNS, Tally};
 pub use self::worker::{STEADY_AFTER, Standby, Worker};

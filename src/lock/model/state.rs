@@ -46,6 +46,9 @@ pub struct State {
     pub calendar: Option<Calendar>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<Worker>,
+    /// The key that a host has waited for, by `--after`, to run the calendar's next firing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Awaited>,
     /// When the job counts as overdue, unless a later firing has been seen or its worker has started again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_at: Option<Timestamp>,
@@ -123,6 +126,13 @@ impl Holder {
     pub fn is_running(&self) -> bool {
         self.run.outcome == Outcome::Running
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Awaited {
+    pub key: String,
+    /// Our own. Once that is on record, nobody waits any more.
+    pub firing: Timestamp,
 }
 
 /// A run in the queue. Its lease has the run's id.

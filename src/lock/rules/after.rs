@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::results::{ClaimResult, result_of};
 use super::txn::Txn;
 use crate::clock::later;
-use crate::lock::model::{Calendar, ClaimId, Outcome, Regularity, Request, State};
+use crate::lock::model::{Awaited, Calendar, ClaimId, Key, Outcome, Regularity, Request, State};
 use crate::store::Result;
 
 /// A firing that a host is waiting to run becomes overdue at most this long after that host is gone.
@@ -115,7 +115,7 @@ pub fn readiness(txn: &Txn, claim_id: &ClaimId) -> Result<Readiness> {
 impl Txn {
     /// Keeps our own firing from counting as absent for a while, as a host has come for it. It is not
     /// yet on record, so it still will if this host dies. Returns whether that changed anything.
-    pub fn note_waiting(&mut self, request: &Request) -> Result<bool> {
+    pub fn note_waiting(&mut self, request: &Request, key: &Key) -> Result<bool> {
         let Some(claiming) = request.claim.as_ref().filter(|_| request.by_hand.is_none()) else {
             return Ok(false);
         };
@@ -137,10 +137,13 @@ impl Txn {
             moved_on.longest_delay = calendar.map_or(0, |calendar| calendar.longest_delay);
             self.record_absences(claiming)?;
             self.state.calendar = Some(moved_on);
-        } else if self.state.overdue_at > Some(later(self.now, OVERDUE_AFTER_WAIT / 2)) {
+        } else if self.state.overdue_at > Some(later(self.now, OVERDUE_AFTER_WAIT / 2))
+            && self.state.awaited.as_ref().is_some_and(|awaited| awaited.firing == firing)
+        {
             return Ok(false);
         }
-        self.state.overdue_at = Some(later(self.now, OVERDUE_AFTER_WAIT));
+        self.state.overdue_at = self.state.overdue_at.max(Some(later(self.now, OVERDUE_AFTER_WAIT)));
+        self.state.awaited = Some(Awaited { key: key.to_string(), firing });
         Ok(true)
     }
 }

@@ -86,6 +86,17 @@ impl Txn {
         };
     }
 
+    /// For a call that finds its worker paused. When the pause ends, the next call has yet to come, and
+    /// until then the worker is not overdue. Returns whether that changed anything.
+    pub fn note_worker_paused(&mut self, request: &Request) -> bool {
+        let is_soon = |time| time < later(self.now, TIME_TO_COME_BACK);
+        let is_due = request.keep_running && self.state.overdue_at.is_some_and(is_soon);
+        if is_due {
+            self.state.overdue_at = Some(later(self.now, TIME_TO_COME_BACK + LONGEST_PAUSE));
+        }
+        is_due
+    }
+
     /// For a worker that was admitted and could not be started. Each try would put off a later time.
     pub(super) fn note_worker_unstarted(&mut self) {
         self.state.overdue_at = Some(self.now);

@@ -53,6 +53,15 @@ fn force_never_runs_beside_a_live_holder() {
 }
 
 #[test]
+fn force_is_refused_in_a_crontab() {
+    let site = Site::local();
+    site.write("tab", "0 2 * * * ./cronlock run --backend local --key k --force -- true\n");
+    assert!(
+        site.call("crontab check tab").exits(1).stdout.contains("--force would run this job on every host")
+    );
+}
+
+#[test]
 fn the_deploy_recipe_is_green_only_for_a_commit_that_is_deployed() {
     let guide = include_str!("../../../docs/guide.md");
     let line = guide.lines().find_map(|line| line.strip_prefix("  - run: ")).unwrap();

@@ -4,6 +4,7 @@ mod after;
 mod by_hand;
 mod rerun;
 mod retries;
+mod under_cron;
 mod workers;
 
 mod everywhere {

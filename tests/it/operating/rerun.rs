@@ -80,3 +80,17 @@ fn a_line_that_runs_nothing_is_no_success() {
     let output = with_crontab(&site, lines, script);
     assert!(output.stdout.starts_with("75\n1\n143\n"), "{output:?}");
 }
+
+#[test]
+#[ignore = "needs root and cron: see tests/run.sh"]
+fn the_job_sees_what_it_sees_under_debians_cron() {
+    let site = Site::local();
+    site.write("job", "{ id; pwd; env | grep -v ^CRONLOCK_ | sort; cat; } > new; mv new seen");
+    let lines = r"MAILTO=''
+A = ' b '
+@reboot daemon cronlock run --key k -- sh SITE/job%a\%b%%c\d\\%e";
+    let script = "cron -f & until [ -e home/seen ]; do sleep 0.05; done; kill $!; mv home/seen under-cron
+        until cronlock rerun k; do sleep 0.05; done";
+    with_crontab(&site, lines, script).exits(0);
+    assert_eq!(site.read("home/seen"), site.read("under-cron"));
+}
