@@ -18,7 +18,10 @@ pub fn environment(text: &[u8], number: usize, cron: Cron, user: &User) -> Vec<(
     all.extend([(&b"SHELL"[..], &b"/bin/sh"[..]), (b"HOME", user.home.as_os_str().as_bytes())]);
     let lines_heeded = if cron == Cron::Supercronic { usize::MAX } else { number };
     let is_heeded = |name: &[u8]| cron != Cron::Busybox || matches!(name, b"SHELL" | b"PATH");
-    all.extend(assignments(text, lines_heeded).filter(|(name, _)| is_heeded(name)));
+    for (name, value) in assignments(text, lines_heeded).filter(|(name, _)| is_heeded(name)) {
+        // Debian's cron drops blanks at the end even inside quotes.
+        all.push((name, if cron == Cron::Debian { value.trim_ascii_end() } else { value }));
+    }
     all.push((b"LOGNAME", user.name.as_bytes()));
     if cron != Cron::Debian {
         all.push((b"USER", user.name.as_bytes()));

@@ -51,26 +51,23 @@ impl Handover {
 
     /// The job's standard input: what follows the first `%`, with each further `%` as a newline.
     pub fn input(command: &[u8], cron: Cron) -> Vec<u8> {
-        let (mut input, mut has_begun) = (Vec::new(), false);
-        let mut bytes = command.iter().copied().filter(|_| cron.is_vixie());
+        let mut bytes = command.iter().copied().filter(|_| cron.is_vixie()).peekable();
+        // In the command a backslash escapes any byte, itself included. In the input it escapes only a `%`.
+        while let Some(byte) = bytes.next().filter(|byte| *byte != b'%') {
+            bytes.next_if(|_| byte == b'\\');
+        }
+        let mut input = Vec::new();
         while let Some(byte) = bytes.next() {
-            match byte {
-                b'%' if !has_begun => {
-                    has_begun = true;
-                    input.clear();
-                }
-                b'%' => input.push(b'\n'),
-                b'\\' => match bytes.next() {
-                    Some(b'%') => input.push(b'%'),
-                    next => input.extend([byte].into_iter().chain(next)),
-                },
-                _ => input.push(byte),
-            }
+            input.push(match byte {
+                b'%' => b'\n',
+                b'\\' => bytes.next_if_eq(&b'%').unwrap_or(byte),
+                _ => byte,
+            });
         }
         if input.last().is_some_and(|last| *last != b'\n') {
             input.push(b'\n');
         }
-        if has_begun { input } else { Vec::new() }
+        input
     }
 
     /// Where the script's last item ends in the command. A comment or the job's input may follow.

@@ -82,6 +82,16 @@ fn a_line_that_runs_nothing_is_no_success() {
 }
 
 #[test]
+#[ignore = "needs root and sudo: see tests/run.sh"]
+fn a_call_behind_sudo_is_told() {
+    let site = Site::local();
+    let line =
+        "0 2 * * * root sudo -u daemon SITE/bin/cronlock run --key k -c 'echo $(id -un) $CRONLOCK_TICK'";
+    let output = with_crontab(&site, line, "cronlock rerun k --tick 2020-02-03").exits(0);
+    assert_eq!(output.stdout, "daemon 2020-02-03T02:00:00Z\n");
+}
+
+#[test]
 #[ignore = "needs root and cron: see tests/run.sh"]
 fn the_job_sees_what_it_sees_under_debians_cron() {
     let site = Site::local();
