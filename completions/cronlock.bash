@@ -19,11 +19,17 @@ _cronlock() {
             cronlock,check)
                 cmd="cronlock__subcmd__check"
                 ;;
+            cronlock,completions)
+                cmd="cronlock__subcmd__completions"
+                ;;
             cronlock,crontab)
                 cmd="cronlock__subcmd__crontab"
                 ;;
             cronlock,doctor)
                 cmd="cronlock__subcmd__doctor"
+                ;;
+            cronlock,drain)
+                cmd="cronlock__subcmd__drain"
                 ;;
             cronlock,forget)
                 cmd="cronlock__subcmd__forget"
@@ -34,14 +40,26 @@ _cronlock() {
             cronlock,history)
                 cmd="cronlock__subcmd__history"
                 ;;
+            cronlock,hosts)
+                cmd="cronlock__subcmd__hosts"
+                ;;
             cronlock,init)
                 cmd="cronlock__subcmd__init"
                 ;;
             cronlock,logs)
                 cmd="cronlock__subcmd__logs"
                 ;;
+            cronlock,manual)
+                cmd="cronlock__subcmd__manual"
+                ;;
+            cronlock,migrate)
+                cmd="cronlock__subcmd__migrate"
+                ;;
             cronlock,pause)
                 cmd="cronlock__subcmd__pause"
+                ;;
+            cronlock,rerun)
+                cmd="cronlock__subcmd__rerun"
                 ;;
             cronlock,resume)
                 cmd="cronlock__subcmd__resume"
@@ -58,6 +76,12 @@ _cronlock() {
             cronlock,stop)
                 cmd="cronlock__subcmd__stop"
                 ;;
+            cronlock,undrain)
+                cmd="cronlock__subcmd__undrain"
+                ;;
+            cronlock,watch)
+                cmd="cronlock__subcmd__watch"
+                ;;
             cronlock__subcmd__crontab,check)
                 cmd="cronlock__subcmd__crontab__subcmd__check"
                 ;;
@@ -70,11 +94,17 @@ _cronlock() {
             cronlock__subcmd__help,check)
                 cmd="cronlock__subcmd__help__subcmd__check"
                 ;;
+            cronlock__subcmd__help,completions)
+                cmd="cronlock__subcmd__help__subcmd__completions"
+                ;;
             cronlock__subcmd__help,crontab)
                 cmd="cronlock__subcmd__help__subcmd__crontab"
                 ;;
             cronlock__subcmd__help,doctor)
                 cmd="cronlock__subcmd__help__subcmd__doctor"
+                ;;
+            cronlock__subcmd__help,drain)
+                cmd="cronlock__subcmd__help__subcmd__drain"
                 ;;
             cronlock__subcmd__help,forget)
                 cmd="cronlock__subcmd__help__subcmd__forget"
@@ -85,14 +115,26 @@ _cronlock() {
             cronlock__subcmd__help,history)
                 cmd="cronlock__subcmd__help__subcmd__history"
                 ;;
+            cronlock__subcmd__help,hosts)
+                cmd="cronlock__subcmd__help__subcmd__hosts"
+                ;;
             cronlock__subcmd__help,init)
                 cmd="cronlock__subcmd__help__subcmd__init"
                 ;;
             cronlock__subcmd__help,logs)
                 cmd="cronlock__subcmd__help__subcmd__logs"
                 ;;
+            cronlock__subcmd__help,manual)
+                cmd="cronlock__subcmd__help__subcmd__manual"
+                ;;
+            cronlock__subcmd__help,migrate)
+                cmd="cronlock__subcmd__help__subcmd__migrate"
+                ;;
             cronlock__subcmd__help,pause)
                 cmd="cronlock__subcmd__help__subcmd__pause"
+                ;;
+            cronlock__subcmd__help,rerun)
+                cmd="cronlock__subcmd__help__subcmd__rerun"
                 ;;
             cronlock__subcmd__help,resume)
                 cmd="cronlock__subcmd__help__subcmd__resume"
@@ -109,6 +151,12 @@ _cronlock() {
             cronlock__subcmd__help,stop)
                 cmd="cronlock__subcmd__help__subcmd__stop"
                 ;;
+            cronlock__subcmd__help,undrain)
+                cmd="cronlock__subcmd__help__subcmd__undrain"
+                ;;
+            cronlock__subcmd__help,watch)
+                cmd="cronlock__subcmd__help__subcmd__watch"
+                ;;
             *)
                 ;;
         esac
@@ -116,7 +164,7 @@ _cronlock() {
 
     case "${cmd}" in
         cronlock)
-            opts="-h -V --help --version run status history logs stop pause resume forget check doctor serve init crontab help"
+            opts="-h -V --help --version run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -164,6 +212,20 @@ _cronlock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__completions)
+            opts="-h --json --help bash fish zsh"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
                 *)
                     COMPREPLY=()
                     ;;
@@ -313,6 +375,52 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__drain)
+            opts="-h --wait --timeout --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --namespace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connect-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --node)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__forget)
             opts="-h --id --tick --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -364,7 +472,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__help)
-            opts="run status history logs stop pause resume forget check doctor serve init crontab help"
+            opts="run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -378,6 +486,20 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__help__subcmd__check)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__help__subcmd__completions)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -406,6 +528,20 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__help__subcmd__doctor)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__help__subcmd__drain)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -461,6 +597,20 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__help__subcmd__hosts)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__help__subcmd__init)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -489,7 +639,49 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__help__subcmd__manual)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__help__subcmd__migrate)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__help__subcmd__pause)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__help__subcmd__rerun)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -573,8 +765,36 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__help__subcmd__undrain)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__help__subcmd__watch)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__history)
-            opts="-n -h --failed --since --limit --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-n -h --failed --since --limit --json --backend --fallback --namespace --password-file --connect-timeout --config --node --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -589,6 +809,52 @@ _cronlock() {
                     return 0
                     ;;
                 -n)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --namespace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connect-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --node)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__hosts)
+            opts="-h --forget --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --forget)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -662,7 +928,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__logs)
-            opts="-h --attempt --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-f -h --follow --attempt --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -707,8 +973,80 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__manual)
+            opts="-h --into --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --into)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__migrate)
+            opts="-h --to --to-fallback --to-password-file --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --to)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --to-fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --to-password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --namespace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connect-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --node)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__pause)
-            opts="-h --for --reason --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-h --all --for --reason --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -757,8 +1095,30 @@ _cronlock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        cronlock__subcmd__rerun)
+            opts="-h --tick --line --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --tick)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --line)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         cronlock__subcmd__resume)
-            opts="-h --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-h --all --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -800,7 +1160,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__run)
-            opts="-k -c -h -q -v --key --command --dry-run --config --help --backend --fallback --namespace --password-file --connect-timeout --node --schedule --tz --max-late --id --lock-only --ttl --timeout --kill-after --on-lost --on-unavailable --hold --wait --replace --overlap --slots --shared --shards --parallel --failover --retries --retry-delay --breaker --breaker-cooldown --jitter --prefer --rotate --head-start --skip-code --quiet --verbose --log-format --capture --keep-runs --grace --ping --on-failure"
+            opts="-k -c -h -q -v --key --command --dry-run --config --help --backend --fallback --namespace --password-file --connect-timeout --node --schedule --tz --max-late --id --lock-only --after --same-host --tick --force --ttl --timeout --kill-after --on-lost --on-unavailable --hold --wait --replace --overlap --slots --shared --shards --parallel --failover --keep-running --retries --retry-delay --breaker --breaker-cooldown --jitter --prefer --rotate --head-start --skip-code --done-code --quiet --verbose --log-format --capture --keep-runs --grace --alert-after --warn-after --ping --on-failure"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -863,6 +1223,14 @@ _cronlock() {
                     return 0
                     ;;
                 --id)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --after)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tick)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -938,6 +1306,10 @@ _cronlock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --done-code)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --log-format)
                     COMPREPLY=($(compgen -W "text json" -- "${cur}"))
                     return 0
@@ -947,6 +1319,14 @@ _cronlock() {
                     return 0
                     ;;
                 --grace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --alert-after)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --warn-after)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1024,7 +1404,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__status)
-            opts="-h --json --prometheus --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-h --check --json --prometheus --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1073,6 +1453,114 @@ _cronlock() {
             fi
             case "${prev}" in
                 --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --namespace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connect-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --node)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__undrain)
+            opts="-h --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --backend)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fallback)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --namespace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --password-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connect-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --node)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        cronlock__subcmd__watch)
+            opts="-h --notify --on-event --remind --ping --grace --settle --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --notify)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --on-event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --remind)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ping)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --grace)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --settle)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -27,18 +27,26 @@ end
 complete -c cronlock -n "__fish_cronlock_needs_command" -s h -l help -d 'Print help'
 complete -c cronlock -n "__fish_cronlock_needs_command" -s V -l version -d 'Print version'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "run" -d 'Run a command on one host only, and never twice at once'
-complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "status" -d 'Show what is running where, and how each job last ended'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "rerun" -d 'Run this host\'s crontab line for a job now, as cron would'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "status" -d 'Show what is running where, how each job last ended, and what needs attention'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "watch" -d 'Tell what has gone wrong or recovered since the last pass, once for the fleet'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "hosts" -d 'List the hosts that have a line, and show where they differ'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "history" -d 'List runs, newest first'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "logs" -d 'Print the output that `run --capture` kept'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "stop" -d 'End a running job, on whichever host has it'
-complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "pause" -d 'Make every host skip a job'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "pause" -d 'Make every host skip a job, or all jobs'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "resume" -d 'Lift a pause, and close the breaker'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "drain" -d 'Make a host take no new work, while the others carry on'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "undrain" -d 'Let a drained host take work again'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
-complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "doctor" -d 'Check the settings, the backend and the clocks'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "doctor" -d 'Check the settings, the backend, the clocks and the hosts'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "init" -d 'Test a backend, and write the config file that names it'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "migrate" -d 'Move a namespace to another store'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "manual" -d 'Print a man page, or install them all'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "completions" -d 'Print the completions for a shell'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s k -l key -d 'The lock\'s name [default: derived from the command]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s c -l command -d 'Run this text with /bin/sh, all of it under the lock' -r
@@ -53,6 +61,8 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l schedule -d 'R
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l tz -d 'The time zone of --schedule [default: the one that cron fires by, or the host\'s]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l max-late -d 'Skip a firing that is older than this' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l id -d 'Run until it has succeeded once for this text' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l after -d 'Run only once this key has succeeded; repeat it for several' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l tick -d 'Run for this past firing, unless it has been run' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ttl -d 'How long a dead holder blocks the key [default: half the job\'s period, from 60s to 5m]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l timeout -d 'End the job after this long, and exit 124' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l kill-after -d 'The time between TERM and KILL when the job is ended' -r
@@ -73,23 +83,32 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l jitter -d 'Sta
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l prefer -d 'Give this node a head start; repeat it for an order' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l head-start -d 'The lead of each node over the next, for --prefer and --rotate' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l skip-code -d 'The exit code of a skip' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l done-code -d 'The exit code of a skip whose firing or id has already succeeded [default: --skip-code]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l log-format -d 'The form of cronlock\'s own messages; json gives every event' -r -f -a "text\t''
 json\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l keep-runs -d 'How many runs of this key to keep [default: 100]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l grace -d 'Count the job as overdue this long after a firing that no host came for' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l alert-after -d 'Ask for attention only after N failures in a row [default: 1]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l warn-after -d 'Ask for attention when a run takes longer than this, but let it go on' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l ping -d 'Report the start and the exit status, as healthchecks.io expects' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-failure -d 'Run this text with /bin/sh after a run that failed' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l on-failure -d 'Run this text with /bin/sh after a run that failed or could not start' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l dry-run -d 'Say what would be locked and claimed, and change nothing'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s h -l help -d 'Print help (all options with --help)'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l lock-only -d 'Claim no firing, even under cron: only take turns'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l same-host -d 'Run on the host that ran the key of --after'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l force -d 'Run although the firing or id is used up, or the key is paused'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l replace -d 'Stop the holder, wait until its job is gone, then run'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l overlap -d 'Run each firing once, but do not wait for earlier firings to end'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l shared -d 'Run beside other --shared runs, but never beside a plain one'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l failover -d 'Stand by, and run the firing again if its holder dies'
+complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l keep-running -d 'Keep one copy running in the fleet, and start it again when it exits'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l rotate -d 'Give a head start to the node that ran longest ago'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s q -l quiet -d 'Print errors only'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -s v -l verbose -d 'Print each step, and under cron each skip too'
 complete -c cronlock -n "__fish_cronlock_using_subcommand run" -l capture -d 'Also store the last 64 KiB of output, for `cronlock logs`'
+complete -c cronlock -n "__fish_cronlock_using_subcommand rerun" -l tick -d 'The firing to run it for [default: the latest]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand rerun" -l line -d 'The line to run, where several have the key or none names it' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand rerun" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l backend -d 'Where locks are kept [default: local, this host only]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l fallback -d 'Also lock here, and go on while either store is down' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l namespace -d 'Keep these keys apart from others in the same store' -r
@@ -97,9 +116,35 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l password-fi
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l check -d 'Show only what needs attention, and exit 1 if anything does'
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -l prometheus -d 'Print metrics, for Prometheus\'s textfile collector'
 complete -c cronlock -n "__fish_cronlock_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l notify -d 'Post each message here as JSON, for Slack, Mattermost, Google Chat or a program' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l on-event -d 'Run this text with /bin/sh, with the same JSON on its standard input' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l remind -d 'Repeat what is still wrong after this long [default: never]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l ping -d 'Get this URL after each pass that went well, so that a service can watch the watcher' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l grace -d 'How late this host, or the first run of a new line here, may be [default: 6m]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l settle -d 'Wait until news is this old, and then look again' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l forget -d 'Stop expecting this host, as it has left the fleet' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand hosts" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l since -d 'Only runs that started within this duration, or since this UTC date or RFC 3339 time' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -s n -l limit -d 'List at most N runs [default: all of one key, or 100 of all keys]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l backend -d 'Where locks are kept [default: local, this host only]' -r
@@ -107,9 +152,9 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l fallback -
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l namespace -d 'Keep these keys apart from others in the same store' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l password-file -d 'Read the password from the first line of this file' -r -F
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l config -d 'Read this config file and no other' -r -F
-complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l failed -d 'Only runs that failed, timed out, lost their lock, died or were missed'
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l node -d 'Only runs on this host' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l failed -d 'Only runs that failed, timed out, lost their lock or died, and firings that did not run'
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand history" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l attempt -d 'Of a run with retries, show this attempt [default: the last]' -r
@@ -120,6 +165,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l password-file
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -s f -l follow -d 'Go on printing until the run ends; with no RUN_ID, take the latest that is running'
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand logs" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand stop" -l timeout -d 'Exit 124 if the job is not gone after this long [default: wait until it is]' -r
@@ -141,6 +187,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l password-fil
 complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l all -d 'Pause every job in the namespace, also those that have not run yet'
 complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand pause" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l backend -d 'Where locks are kept [default: local, this host only]' -r
@@ -150,8 +197,29 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l password-fi
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l all -d 'Lift the pause of `cronlock pause --all`. A job with a pause of its own stays paused'
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand resume" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l timeout -d 'Give up waiting after this long, with exit 124. The host stays drained' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l wait -d 'Return only once its jobs have ended'
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand drain" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l id -d 'Forget only that this id has succeeded' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l tick -d 'Forget only that this firing has run' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l backend -d 'Where locks are kept [default: local, this host only]' -r
@@ -197,8 +265,20 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l group -d 'Let
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l namespace -d 'Keep these keys apart from others in the same store, such as staging\'s' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l password-file -d 'Have the password read from the first line of this file' -r -F
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
-complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l force -d 'Replace a config file that exists, and keep it as FILE.old'
+complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l force -d 'Change the backend in a config file that exists. Its other settings stay, and FILE.old is a copy'
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l to -d 'The new backend. Give it three or more times for a quorum' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l to-fallback -d 'A fallback of the new backend' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l to-password-file -d 'Read the new backend\'s password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l backend -d 'Where locks are kept [default: local, this host only]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l fallback -d 'Also lock here, and go on while either store is down' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l namespace -d 'Keep these keys apart from others in the same store' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l password-file -d 'Read the password from the first line of this file' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l node -d 'The name of this host [default: its host name]' -r
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand migrate" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -s h -l help -d 'Print help'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "wrap" -d 'Rewrite lines so that the whole command runs under the lock'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and not __fish_seen_subcommand_from wrap unwrap check" -f -a "unwrap" -d 'Undo wrap, by default on every line that it wrote'
@@ -238,17 +318,30 @@ supercronic\t''
 systemd-cron\t''"
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -l system -d 'Lines have a user field, as is assumed in /etc/crontab and /etc/cron.d'
 complete -c cronlock -n "__fish_cronlock_using_subcommand crontab; and __fish_seen_subcommand_from check" -s h -l help -d 'Print help'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "run" -d 'Run a command on one host only, and never twice at once'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "status" -d 'Show what is running where, and how each job last ended'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "history" -d 'List runs, newest first'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "logs" -d 'Print the output that `run --capture` kept'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "stop" -d 'End a running job, on whichever host has it'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "pause" -d 'Make every host skip a job'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "resume" -d 'Lift a pause, and close the breaker'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "doctor" -d 'Check the settings, the backend and the clocks'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "init" -d 'Test a backend, and write the config file that names it'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run status history logs stop pause resume forget check doctor serve init crontab help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c cronlock -n "__fish_cronlock_using_subcommand manual" -l into -d 'Write every page under this folder, such as ~/.local/share/man' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand manual" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand manual" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand completions" -l json -d 'Print a JSON array of objects'
+complete -c cronlock -n "__fish_cronlock_using_subcommand completions" -s h -l help -d 'Print help'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "run" -d 'Run a command on one host only, and never twice at once'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "rerun" -d 'Run this host\'s crontab line for a job now, as cron would'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "status" -d 'Show what is running where, how each job last ended, and what needs attention'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "watch" -d 'Tell what has gone wrong or recovered since the last pass, once for the fleet'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "hosts" -d 'List the hosts that have a line, and show where they differ'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "history" -d 'List runs, newest first'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "logs" -d 'Print the output that `run --capture` kept'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "stop" -d 'End a running job, on whichever host has it'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "pause" -d 'Make every host skip a job, or all jobs'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "resume" -d 'Lift a pause, and close the breaker'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "drain" -d 'Make a host take no new work, while the others carry on'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "undrain" -d 'Let a drained host take work again'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "doctor" -d 'Check the settings, the backend, the clocks and the hosts'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "init" -d 'Test a backend, and write the config file that names it'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "migrate" -d 'Move a namespace to another store'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "manual" -d 'Print a man page, or install them all'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "completions" -d 'Print the completions for a shell'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
