@@ -9,7 +9,7 @@ use crate::cli::command::{Subcommand, ask, parse};
 use crate::cli::output::{Cell, Form, line, sparse_table};
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
-use crate::fleet::{Listing, Record, Search, Since, search_all};
+use crate::fleet::{Listing, MOST_OF_ALL_KEYS, Record, Search, Since, search_all};
 use crate::lock::{Key, Outcome};
 use crate::log::Log;
 use crate::text::span;
@@ -29,7 +29,6 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
     main,
 };
 
-const MOST_OF_ALL_KEYS: usize = 100;
 const HEADINGS: [&str; 13] = [
     "KEY",
     "FIRING/ID",
@@ -113,7 +112,7 @@ fn row(record: &Record) -> [Cell; 13] {
         Cell::or_dash(record.elapsed().map(span)),
         Cell::or_dash((run.waited_ms > 0).then(|| span(Duration::from_millis(run.waited_ms)))),
         Cell::or_dash((run.attempt > 1).then_some(run.attempt)),
-        Cell::or_dash(run.shard),
+        Cell::or_dash(run.shard_label()),
         Cell::or_dash(has_run.then(|| record.short_id())),
         Cell::or_dash(run.token),
         Cell::new(notes.join("; ")),

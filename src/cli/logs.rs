@@ -11,7 +11,7 @@ use crate::cli::command::{Subcommand, ask, parse};
 use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::exit::{Error, Exit, Result, Status};
-use crate::fleet::{Follower, Piece, Record, Search};
+use crate::fleet::{Follower, NOT_CAPTURED, PRUNED, Piece, Record, Search, choose_output};
 use crate::lock::{Key, Link, Outcome};
 use crate::store;
 use crate::text::readable_output;
@@ -47,18 +47,12 @@ struct Arguments {
     backend: BackendArgs,
 }
 
-const NOT_CAPTURED: &str = "no output was kept; run the job with --capture";
-const PRUNED: &str = "the output is no longer kept";
-
 fn main(matches: &ArgMatches) -> Result<Status> {
     let args: Arguments = parse(matches)?;
     ask(matches, Some(&args.key), async |link, _| {
-        let records = match link.view().await? {
-            Some(view) => link.search(&view, &Search::latest(usize::MAX)).await?,
-            None => Vec::new(),
-        };
+        let records = link.find_runs(&Search::latest(usize::MAX)).await?;
         let latest = records.first().map(|record| record.run.run_id);
-        match choose(records, &args) {
+        match choose_output(records, args.run_id.as_deref(), args.attempt, args.follow) {
             Ok(record) => {
                 let is_expected = args.run_id.is_some() || latest == Some(record.run.run_id);
                 show(link, record, is_expected, &args).await
@@ -66,27 +60,6 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             Err(why) => Ok(Err(args.nothing(why))),
         }
     })?
-}
-
-fn choose(mut records: Vec<Record>, args: &Arguments) -> std::result::Result<Record, &'static str> {
-    let prefix = args.run_id.as_deref().unwrap_or_default().to_ascii_lowercase();
-    records.retain(|Record { run, .. }| {
-        run.run_id.to_string().starts_with(&prefix) && args.attempt.is_none_or(|number| number == run.attempt)
-    });
-    let latest = &records.first().ok_or("no such run is on record; `cronlock history` lists them")?.run;
-    if args.run_id.is_some() && records.iter().any(|other| other.run.run_id != latest.run_id) {
-        return Err("several runs' ids start like that; give more of it");
-    }
-    let why_not = match latest.outcome {
-        Outcome::Running => {
-            "the run has stored no output yet; with --capture it does so within seconds of writing any"
-        }
-        Outcome::Died => "the run's host died before it could store any output",
-        outcome if outcome.is_miss() => "the firing did not run, so it has no output",
-        _ => NOT_CAPTURED,
-    };
-    let running = records.iter().find(|record| args.follow && record.run.outcome == Outcome::Running);
-    running.or_else(|| records.iter().find(|record| record.run.captured)).cloned().ok_or(why_not)
 }
 
 /// Standard output gets the job's output alone. All that is said about it goes to standard error.
@@ -141,7 +114,7 @@ async fn show(
 
 fn whose(record: &Record) -> String {
     let run = &record.run;
-    let shard = run.shard.map(|index| format!(", shard {index}")).unwrap_or_default();
+    let shard = run.shard_label().map(|shard| format!(", shard {shard}")).unwrap_or_default();
     let attempt = if run.attempt > 1 { format!(", attempt {}", run.attempt) } else { String::new() };
     let code =
         run.exit_code.filter(|code| *code != 0).map(|code| format!(", exit {code}")).unwrap_or_default();

@@ -9,7 +9,7 @@ use crate::cli::output::{Form, line};
 use crate::config::options::BackendArgs;
 use crate::config::values::parse_positive_span;
 use crate::exit::{Exit, Result, Status};
-use crate::fleet::summaries;
+use crate::fleet::{LONGEST_REASON, summaries};
 use crate::lock::Key;
 use crate::text::span;
 
@@ -19,9 +19,6 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
     arguments: Arguments::augment_args,
     main,
 };
-
-/// The reason is in the key's state, which every run reads.
-const LONGEST_REASON: usize = 1000;
 
 #[derive(Args)]
 struct Arguments {

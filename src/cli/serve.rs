@@ -10,18 +10,20 @@ use tokio::net::TcpListener;
 use crate::backend::Backend;
 use crate::cli::command::{Subcommand, block_on, parse, unused_key};
 use crate::cli::output::{line, print};
+use crate::config::layer::Source;
 use crate::config::options::{BackendArgs, BackendOptions};
 use crate::config::settings::Settings;
 use crate::config::values::parse_positive_span;
 use crate::exit::{Exit, OrExit, Result, Status};
+use crate::fleet::shell_word;
 use crate::lock::Link;
-use crate::store::url::Secret;
+use crate::store::url::{Secret, redact};
 use crate::timing::Timing;
 use crate::web::{Dashboard, Gate, Place};
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "serve",
-    about: "Serve a read-only dashboard, /metrics and /healthz",
+    about: "Serve a dashboard, /api, /metrics and /healthz",
     arguments: Arguments::augment_args,
     main,
 };
@@ -39,6 +41,13 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     auth_file: Option<PathBuf>,
 
+    /// Let visitors pause, resume and stop jobs, and drain hosts. Needs --auth-file
+    ///
+    /// Each action is confirmed, and goes on record with the visitor's user name. The dashboard
+    /// never starts a command.
+    #[arg(long, requires = "auth_file")]
+    allow_actions: bool,
+
     /// Also answer requests for this host name, such as a reverse proxy's
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
@@ -52,11 +61,17 @@ struct Arguments {
 }
 
 fn main(matches: &ArgMatches) -> Result<Status> {
-    let Arguments { listen, auth_file, allow_host, timeout, .. } = parse(matches)?;
+    let Arguments { listen, auth_file, allow_actions, allow_host, timeout, .. } = parse(matches)?;
     let password = auth_file.as_deref().map(Secret::read).transpose().or_exit(Exit::Config)?;
     let gate = Gate::new(listen.ip(), password.as_ref(), allow_host).or_exit(Exit::Usage)?;
     let backend = Backend::from_matches(matches, None)?;
-    let namespace = Settings::<BackendOptions>::resolve(matches, None)?.options.namespace;
+    let settings = Settings::<BackendOptions>::resolve(matches, None)?;
+    let place = Place {
+        backend: backend.name(),
+        flags: flags_to_copy(&settings, matches.get_one::<PathBuf>("config")),
+        namespace: settings.options.namespace,
+        allows_actions: allow_actions,
+    };
     block_on(async {
         let listener = TcpListener::bind(listen).await.map_err(|error| {
             Exit::Config.because(format!("cannot listen on {listen}: {error}; give --listen another address"))
@@ -67,7 +82,20 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             unused_key()?,
             Timing { give_up_after: timeout.min(backend.timing.give_up_after), ..backend.timing },
         );
-        let place = Place { backend: backend.name(), namespace };
         match Dashboard::new(gate, place, link).serve(listener).await {}
     })
+}
+
+/// The flags with which a command reaches the same keys as we do. What a config file says is left
+/// to that file, since it may also hold the login, which no page shows.
+fn flags_to_copy(settings: &Settings<BackendOptions>, config: Option<&PathBuf>) -> String {
+    let options = &settings.options;
+    let mut flags = Vec::from_iter(options.backend.iter().map(|url| ("backend", redact(url))));
+    flags.extend(options.fallback.iter().map(|url| ("fallback", redact(url))));
+    flags.push(("namespace", options.namespace.clone()));
+    let whole = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone()).display().to_string();
+    flags.extend(options.password_file.iter().map(|path| ("password-file", whole(path))));
+    flags.retain(|(flag, _)| matches!(settings.sources.get(*flag), Some(Source::Flag | Source::Variable(_))));
+    flags.extend(config.map(|path| ("config", whole(path))));
+    flags.iter().map(|(flag, value)| format!(" --{flag} {}", shell_word(value))).collect()
 }

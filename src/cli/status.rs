@@ -2,14 +2,13 @@
 
 use clap::{ArgMatches, Args};
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::cli::command::{Subcommand, ask, parse};
 use crate::cli::output::{Cell, Colour, Form, attention, line, print, table};
 use crate::clock::between;
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
-use crate::fleet::{Activity, Fleet, Problem, Record, Summary};
+use crate::fleet::{Activity, Fleet, Record, Summary};
 use crate::lock::{Key, Outcome};
 use crate::text::span;
 use crate::web::metrics;
@@ -44,15 +43,6 @@ struct Arguments {
     backend: BackendArgs,
 }
 
-#[derive(Serialize)]
-struct JobStatus<'a> {
-    #[serde(flatten)]
-    summary: &'a Summary,
-    problems: Vec<&'a Problem>,
-    /// The nodes that take no new work.
-    drained: Vec<&'a String>,
-}
-
 fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, check, form, prometheus, .. } = parse(matches)?;
     let found = ask(matches, key.as_ref(), async |link, _| {
@@ -78,13 +68,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
             _ => check_all(&fleet, form),
         };
     }
-    let with_problems = |summary| JobStatus {
-        summary,
-        problems: fleet.problems_of(&summary.key).collect(),
-        drained: fleet.orders.drained.keys().collect(),
-    };
-    let objects: Vec<_> = fleet.jobs.iter().filter(|_| form.json).map(with_problems).collect();
-    form.show(&objects, || {
+    form.show(&fleet.statuses(), || {
         let text = match (&fleet.jobs[..], unknown) {
             (_, Some(text)) => line(text),
             ([], _) => line("No job has run here yet. `cronlock doctor` shows which backend this is."),

@@ -122,6 +122,7 @@ impl Plan {
                 step: routing.head_start,
             },
             keep_runs: reporting.keep_runs,
+            shard_names,
             by_hand: None,
             keep_running: recovery.keep_running,
         };
@@ -135,7 +136,6 @@ impl Plan {
                 .filter(|_| claim.schedule.is_some())
                 .map_or(Duration::ZERO, |firing| between(now, firing)),
             after: after(settings, &key, until_next)?,
-            shard_names,
             parallel: sharing.parallel,
             timeout: lease.timeout,
             kill_after: lease.kill_after,

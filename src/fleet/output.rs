@@ -10,6 +10,8 @@ use super::runs::Record;
 use crate::lock::{Link, Outcome, Run, RunOutput, Txn, output_entry, run_entry};
 use crate::store::Result;
 
+pub const NOT_CAPTURED: &str = "no output was kept; run the job with --capture";
+pub const PRUNED: &str = "the output is no longer kept";
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Some of an attempt's output. Scripts depend on its JSON.
@@ -73,6 +75,34 @@ impl Link {
             is_stored,
         }))
     }
+}
+
+/// The run whose output is meant, among `records` with the latest first, or why there is none.
+/// `run_id` may be just the start of one.
+pub fn choose_output(
+    mut records: Vec<Record>,
+    run_id: Option<&str>,
+    attempt: Option<u32>,
+    follow: bool,
+) -> std::result::Result<Record, &'static str> {
+    let prefix = run_id.unwrap_or_default().to_ascii_lowercase();
+    records.retain(|Record { run, .. }| {
+        run.run_id.to_string().starts_with(&prefix) && attempt.is_none_or(|number| number == run.attempt)
+    });
+    let latest = &records.first().ok_or("no such run is on record; `cronlock history` lists them")?.run;
+    if run_id.is_some() && records.iter().any(|other| other.run.run_id != latest.run_id) {
+        return Err("several runs' ids start like that; give more of it");
+    }
+    let why_not = match latest.outcome {
+        Outcome::Running => {
+            "the run has stored no output yet; with --capture it does so within seconds of writing any"
+        }
+        Outcome::Died => "the run's host died before it could store any output",
+        outcome if outcome.is_miss() => "the firing did not run, so it has no output",
+        _ => NOT_CAPTURED,
+    };
+    let running = records.iter().find(|record| follow && record.run.outcome == Outcome::Running);
+    running.or_else(|| records.iter().find(|record| record.run.captured)).cloned().ok_or(why_not)
 }
 
 fn stored_output(txn: &Txn, run: &Run) -> Result<Option<RunOutput>> {

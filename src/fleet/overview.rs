@@ -1,8 +1,10 @@
 //! The one view of the fleet that `status`, `hosts`, `watch`, the metrics and the dashboard share.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::hidden::Hidden;
 use super::hosts::{HostSummary, hosts};
@@ -28,6 +30,16 @@ pub struct Fleet {
     pub orders: Orders,
     /// The hosts that have been away for too long to count.
     pub(super) lapsed: Vec<String>,
+}
+
+/// A job as `status --json` prints it.
+#[derive(Serialize)]
+pub struct JobStatus<'a> {
+    #[serde(flatten)]
+    pub summary: &'a Summary,
+    problems: Vec<&'a Problem>,
+    /// The nodes that take no new work.
+    drained: Vec<&'a String>,
 }
 
 impl Fleet {
@@ -71,6 +83,19 @@ impl Fleet {
 
     pub fn problems_of<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Problem> {
         self.problems.iter().filter(move |problem| problem.key.as_ref() == Some(key))
+    }
+
+    pub fn statuses(&self) -> Vec<JobStatus<'_>> {
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        for problem in &self.problems {
+            by_key.entry(problem.key.as_ref()).or_default().push(problem);
+        }
+        let mut statuses = Vec::new();
+        for summary in &self.jobs {
+            let problems = by_key.remove(&Some(&summary.key)).unwrap_or_default();
+            statuses.push(JobStatus { summary, problems, drained: self.orders.drained.keys().collect() });
+        }
+        statuses
     }
 
     /// Leaves only one job and its problems. A key that has never been used is idle.

@@ -87,12 +87,17 @@ impl ProblemKind {
 }
 
 /// A call of cronlock for one key, that is safe to paste into a shell.
-pub(super) fn command_for(subcommand: &str, key: &Key) -> String {
+pub fn command_for(subcommand: &str, key: &Key) -> String {
     let name = key.as_str();
     let end_of_flags = if name.starts_with('-') { "-- " } else { "" };
-    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:".contains(&byte)) {
-        format!("cronlock {subcommand} {end_of_flags}{name}")
+    format!("cronlock {subcommand} {end_of_flags}{}", shell_word(name))
+}
+
+/// In quotes, unless it needs none.
+pub fn shell_word(text: &str) -> String {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:".contains(&byte)) {
+        text.into()
     } else {
-        format!("cronlock {subcommand} {end_of_flags}{}", String::from_utf8_lossy(&quote(name.as_bytes())))
+        String::from_utf8_lossy(&quote(text.as_bytes())).into()
     }
 }

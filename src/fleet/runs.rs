@@ -14,6 +14,9 @@ use crate::lock::{ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, State, run_en
 use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result};
 use crate::text::parse_span;
 
+/// How many runs a search of all keys gives, unless it is told otherwise.
+pub const MOST_OF_ALL_KEYS: usize = 100;
+
 /// A run as it is shown. Scripts depend on its JSON, which unlike the stored form has every field.
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -63,7 +66,7 @@ impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let run = &self.run;
         let tick = run.claim_id.as_ref().and_then(ClaimId::firing);
-        let mut object = serializer.serialize_struct("Record", 23)?;
+        let mut object = serializer.serialize_struct("Record", 24)?;
         object.serialize_field("key", &self.key)?;
         object.serialize_field("run_id", &run.run_id)?;
         object.serialize_field("node", &run.node)?;
@@ -74,6 +77,7 @@ impl Serialize for Record {
         object.serialize_field("tick", &tick)?;
         object.serialize_field("id", &self.claim_id().filter(|_| tick.is_none()))?;
         object.serialize_field("shard", &run.shard)?;
+        object.serialize_field("shard_name", &run.shard_name)?;
         object.serialize_field("attempt", &run.attempt)?;
         object.serialize_field("started", &run.started)?;
         object.serialize_field("waited_ms", &run.waited_ms)?;
@@ -171,7 +175,15 @@ impl Link {
         Ok(runs)
     }
 
-    /// The runs of this key, latest start first, for a view that has just been read.
+    /// The runs of this key, latest start first. An unused key has none.
+    pub async fn find_runs(&mut self, search: &Search) -> Result<Vec<Record>> {
+        match self.view().await? {
+            Some(view) => self.search(&view, search).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The same, for a view that has just been read.
     pub async fn search(&mut self, view: &View, search: &Search) -> Result<Vec<Record>> {
         let (state, earliest) = (&view.state, search.earliest(view.now));
         let wanted = |run: &Run| {

@@ -10,6 +10,8 @@ use crate::lock::{ClaimId, Link, Run, State, Txn};
 use crate::store::Result;
 use crate::store::retry::{contended, retry_until};
 
+/// The reason for a pause is in the key's state, which every run reads.
+pub const LONGEST_REASON: usize = 1000;
 const STOP_POLL: Duration = Duration::from_millis(50);
 
 /// What came of forgetting.

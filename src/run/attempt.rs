@@ -317,7 +317,7 @@ impl<'a, H: Host> Attempts<'a, H> {
         if run.is_none_or(|run| run.run_id == self.run_id) {
             let index = run.and_then(|run| run.shard);
             let name = |index: u32| {
-                self.plan.policy.shard_names.get(index as usize).cloned().unwrap_or_else(|| index.to_string())
+                request.shard_names.get(index as usize).cloned().unwrap_or_else(|| index.to_string())
             };
             variables.extend([
                 ("CRONLOCK_SHARD", index.map(name)),

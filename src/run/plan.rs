@@ -27,8 +27,6 @@ pub struct Policy {
     /// How long until the firing, if it is just ahead.
     pub early_by: Duration,
     pub after: After,
-    /// Empty where shards are numbered.
-    pub shard_names: Vec<String>,
     /// How many shards may run at a time.
     pub parallel: u32,
     pub timeout: Option<Duration>,

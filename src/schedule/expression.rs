@@ -49,6 +49,12 @@ impl Schedule {
         dialect::of_crontab(times, both_days).parse()
     }
 
+    /// Such as "At 02:00, on Monday". `None` if it counts days from the month's end, which croner cannot.
+    pub fn in_words(&self) -> Option<String> {
+        let words = self.pattern.before_last.is_empty().then(|| self.pattern.cron.describe())?;
+        Some(words.trim_end_matches('.').replace("At every", "Every").replace(", of ", " of "))
+    }
+
     pub fn has_seconds(&self) -> bool {
         self.text.split_whitespace().count() > 5
     }

@@ -1,13 +1,15 @@
-//! Who may look.
+//! Who may look, and whose forms are believed.
 
 use std::net::IpAddr;
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use hyper::StatusCode;
+use hyper::header::WWW_AUTHENTICATE;
 use ring::hmac;
 use uuid::Uuid;
 
-use super::http::{Code, Request, Response};
+use super::http::{HttpRequest, HttpResponse};
 use crate::store::url::Secret;
 
 pub struct Gate {
@@ -15,6 +17,8 @@ pub struct Gate {
     names: Option<Vec<String>>,
     /// As a keyed hash, which is compared in constant time whatever the lengths.
     password: Option<(hmac::Key, hmac::Tag)>,
+    /// Signs the tokens in our forms. It is new at each start.
+    form_key: hmac::Key,
 }
 
 impl Gate {
@@ -26,25 +30,43 @@ impl Gate {
             ));
         }
         let password = password.map(|password| {
-            let key = hmac::Key::new(hmac::HMAC_SHA256, Uuid::new_v4().as_bytes());
+            let key = random_key();
             let tag = hmac::sign(&key, password.expose().as_bytes());
             (key, tag)
         });
         // On a network we cannot know our names, and a browser gives no other site our password.
-        Ok(Self { names: (is_loopback || !names.is_empty()).then_some(names), password })
+        Ok(Self {
+            names: (is_loopback || !names.is_empty()).then_some(names),
+            password,
+            form_key: random_key(),
+        })
     }
 
-    pub(super) fn refusal(&self, request: &Request) -> Option<Response> {
+    pub(super) fn refusal(&self, request: &HttpRequest) -> Option<HttpResponse> {
         if !request.header("host").is_some_and(|host| self.answers_to(host)) {
-            Some(Response::text(
-                Code::Forbidden,
-                "unknown Host; use localhost, or serve with --allow-host NAME",
-            ))
-        } else if !self.admits(request.header("authorization").unwrap_or_default()) {
-            Some(Response::text(Code::Unauthorized, "give the password, with any user name"))
+            let why = "unknown Host; use localhost, or serve with --allow-host NAME";
+            Some(HttpResponse::text(StatusCode::FORBIDDEN, why))
+        } else if !self.admits(request) {
+            let refusal =
+                HttpResponse::text(StatusCode::UNAUTHORIZED, "give the password, with any user name");
+            Some(refusal.with(WWW_AUTHENTICATE, "Basic realm=\"cronlock\", charset=\"UTF-8\""))
         } else {
             None
         }
+    }
+
+    /// A browser adds our password to a form that another site has made. But that site cannot read
+    /// our pages, so it cannot know this.
+    pub(super) fn form_token(&self, user: &str) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&self.form_key, user.as_bytes()))
+    }
+
+    pub(super) fn is_our_form(&self, request: &HttpRequest, user: &str) -> bool {
+        // Browsers say where a request comes from, but only over TLS and to localhost.
+        let is_foreign = request.header("sec-fetch-site").is_some_and(|site| site != "same-origin");
+        let token = request.field("token").and_then(|token| BASE64_URL_SAFE_NO_PAD.decode(token).ok());
+        !is_foreign
+            && token.is_some_and(|token| hmac::verify(&self.form_key, user.as_bytes(), &token).is_ok())
     }
 
     /// Any site can point a name of its own at 127.0.0.1, and so have a visitor's browser read us.
@@ -63,14 +85,27 @@ impl Gate {
         })
     }
 
-    fn admits(&self, authorization: &str) -> bool {
+    fn admits(&self, request: &HttpRequest) -> bool {
         let Some((key, tag)) = &self.password else { return true };
-        let basic = authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-        let login =
-            basic.and_then(|(_, login)| BASE64_STANDARD.decode(login.trim()).ok()).unwrap_or_default();
-        let password = login.splitn(2, |byte| *byte == b':').nth(1);
-        password.is_some_and(|password| hmac::verify(key, password, tag.as_ref()).is_ok())
+        login(request).is_some_and(|(_, password)| hmac::verify(key, &password, tag.as_ref()).is_ok())
     }
+}
+
+/// The name that a visitor gave with the password. Nothing checks it.
+pub(super) fn user_name(request: &HttpRequest) -> Option<String> {
+    login(request).map(|(user, _)| user)
+}
+
+fn login(request: &HttpRequest) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = request.header("authorization")?.split_once(' ')?;
+    let login =
+        BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let mut parts = login.splitn(2, |byte| *byte == b':');
+    Some((String::from_utf8_lossy(parts.next()?).into(), parts.next()?.into()))
+}
+
+fn random_key() -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, Uuid::new_v4().as_bytes())
 }
 
 #[cfg(test)]

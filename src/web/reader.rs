@@ -2,21 +2,46 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use crate::fleet::{Fleet, Record, Search, Summary};
-use crate::lock::{Key, Link};
+use crate::fleet::{ActionRecord, Fleet, Piece, Record, Search, Summary, View};
+use crate::lock::{Key, Link, Outcome, Run};
 use crate::store::{Fault, Result};
 
-const RUNS_SHOWN: usize = 200;
+pub const RUNS_SHOWN: usize = 200;
+/// A page that is about many jobs reads their runs until it has reached one of these limits.
+const MOST_JOBS_READ: usize = 200;
+const MOST_RUNS_READ: usize = 5000;
+const LONGEST_READING: Duration = Duration::from_secs(5);
+const MOST_RUNS_OF_ONE_JOB: usize = 1000;
 
-pub struct JobDetail {
+/// One job's runs, latest start first.
+pub struct JobRuns {
     pub summary: Summary,
-    /// Latest start first.
+    pub view: View,
     pub records: Vec<Record>,
-    pub output: Option<(Record, String)>,
+}
+
+impl JobRuns {
+    /// Whether the job had runs before these.
+    pub fn is_partial(&self) -> bool {
+        let numbers = &self.view.state.tally.numbers;
+        numbers.start > 0 || numbers.end > self.records.len() as u64
+    }
+
+    /// The run that a reader most likely came for: a failure that stands, or else the latest.
+    pub fn foremost(&self) -> Option<&Record> {
+        let failure = self.summary.last.as_ref().filter(|_| self.summary.is_failing());
+        let latest = self.records.iter().find(|record| record.run.outcome != Outcome::Paused);
+        failure.or(self.summary.holders.last()).or(latest)
+    }
+}
+
+/// Names an attempt in a URL. Its number would not do, as a long run may get a new one.
+pub fn run_name(run: &Run) -> String {
+    format!("{:08x}-{}", run.run_id.as_fields().0, run.started.as_millisecond())
 }
 
 pub struct Reader {
@@ -39,12 +64,17 @@ impl Reader {
     }
 
     /// Those who queued behind a call that got no answer do not each wait out the timeout again.
-    async fn take_turn<T>(&self, work: impl AsyncFnOnce(&mut Link) -> Result<T>) -> Result<T> {
+    pub async fn take_turn<T>(
+        &self,
+        key: Option<&Key>,
+        work: impl AsyncFnOnce(&mut Link) -> Result<T>,
+    ) -> Result<T> {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         if let Some((_, fault)) = self.outage.borrow().as_ref().filter(|(seen, _)| *seen > asked) {
             return Err(fault.clone());
         }
+        link.key = key.unwrap_or(&self.probe).clone();
         let result = work(&mut link).await;
         if let Err(fault @ Fault::Unreachable(_)) = &result {
             self.outage.replace(Some((Instant::now(), fault.clone())));
@@ -55,7 +85,7 @@ impl Reader {
     /// Never older than the request: it shares only a scan that began after it was made.
     pub async fn fleet(&self) -> Result<Rc<Fleet>> {
         let asked = Instant::now();
-        self.take_turn(async |link| {
+        self.take_turn(None, async |link| {
             let (began, fleet) = match self.scan.take().filter(|(began, _)| *began > asked) {
                 Some(scan) => scan,
                 None => {
@@ -69,42 +99,75 @@ impl Reader {
     }
 
     pub async fn ping(&self) -> Result<()> {
-        self.take_turn(async |link| {
-            link.key = self.probe.clone();
-            link.snapshot().await.map(drop)
+        self.take_turn(None, async |link| link.snapshot().await.map(drop)).await
+    }
+
+    pub async fn actions(&self) -> Result<Vec<ActionRecord>> {
+        self.take_turn(None, async |link| link.actions().await).await
+    }
+
+    /// The latest `most` runs, and any older failure that still stands. `None` for an unused key.
+    pub async fn job(&self, key: &Key, most: usize) -> Result<Option<JobRuns>> {
+        self.take_turn(Some(key), async |link| match read_job(link, most).await {
+            // If the store still answers, it is this key's records that are at fault.
+            Err(fault @ Fault::Refused(_)) => {
+                let view = View { state: Default::default(), now: link.snapshot().await?.now };
+                Ok(Some(JobRuns {
+                    summary: Summary::new(key.clone(), Err(fault)),
+                    view,
+                    records: Vec::new(),
+                }))
+            }
+            result => result,
         })
         .await
     }
 
-    /// With the output of the run of this `number`, or else of the latest that kept any.
-    pub async fn job(&self, key: Key, number: Option<u64>) -> Result<Option<JobDetail>> {
-        self.take_turn(async |link| {
-            link.key = key.clone();
-            match read_job(link, number).await {
-                // If the store still answers, it is this key's records that are at fault.
-                Err(fault @ Fault::Refused(_)) => {
-                    link.snapshot().await?;
-                    Ok(Some(JobDetail {
-                        summary: Summary::new(key, Err(fault)),
-                        records: Vec::new(),
-                        output: None,
-                    }))
-                }
-                result => result,
+    /// The runs of the first of these jobs, for as many as one page can afford.
+    pub async fn some_jobs(&self, jobs: &[&Summary]) -> Result<(Vec<JobRuns>, usize)> {
+        let (mut found, mut jobs_read, mut runs_read) = (Vec::new(), 0, 0);
+        let began = Instant::now();
+        for job in jobs.iter().take(MOST_JOBS_READ) {
+            if runs_read >= MOST_RUNS_READ || began.elapsed() > LONGEST_READING {
+                break;
             }
-        })
-        .await
+            let runs = self.job(&job.key, MOST_RUNS_OF_ONE_JOB).await?;
+            jobs_read += 1;
+            runs_read += runs.as_ref().map_or(0, |runs| runs.records.len());
+            found.extend(runs);
+        }
+        Ok((found, jobs_read))
+    }
+
+    /// The run that has this [`run_name`], if it is still on record.
+    pub async fn named_run(&self, job: &JobRuns, name: &str) -> Result<Option<Record>> {
+        if let Some(record) = job.records.iter().find(|record| run_name(&record.run) == name) {
+            return Ok(Some(record.clone()));
+        }
+        let key = &job.summary.key;
+        let find =
+            async |link: &mut Link| link.history_of(&job.view.state, 1, |run| run_name(run) == name).await;
+        let run = self.take_turn(Some(key), find).await?.pop();
+        Ok(run.map(|run| Record { key: key.clone(), run, now: job.view.now }))
+    }
+
+    pub async fn output(&self, record: &Record) -> Result<Option<Piece>> {
+        if !record.run.captured {
+            return Ok(None);
+        }
+        self.take_turn(Some(&record.key), async |link| link.output_from(&record.run, 0).await).await
     }
 }
 
-async fn read_job(link: &mut Link, number: Option<u64>) -> Result<Option<JobDetail>> {
+async fn read_job(link: &mut Link, most: usize) -> Result<Option<JobRuns>> {
     let Some(view) = link.view().await? else { return Ok(None) };
-    let records = link.search(&view, &Search::latest(RUNS_SHOWN)).await?;
-    let is_chosen =
-        |Record { run, .. }: &&Record| run.captured && number.is_none_or(|number| number == run.number);
-    let output = match records.iter().find(is_chosen) {
-        Some(record) => link.output(&record.run).await?.map(|text| (record.clone(), text)),
-        None => None,
-    };
-    Ok(Some(JobDetail { summary: Summary::new(link.key.clone(), Ok(view)), records, output }))
+    let mut records = link.search(&view, &Search::latest(most)).await?;
+    let running = view.state.running().map(|holder| &holder.run);
+    for run in running.chain(view.state.tally.failed_shards.iter().rev()) {
+        if !records.iter().any(|record| (record.run.run_id, record.run.attempt) == (run.run_id, run.attempt))
+        {
+            records.push(Record { key: link.key.clone(), run: run.clone(), now: view.now });
+        }
+    }
+    Ok(Some(JobRuns { summary: Summary::new(link.key.clone(), Ok(view.clone())), view, records }))
 }

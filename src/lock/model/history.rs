@@ -27,6 +27,9 @@ pub struct Run {
     pub claim_id: Option<ClaimId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<u32>,
+    /// Where `--shards` gave names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_name: Option<String>,
     pub attempt: u32,
     pub started: Timestamp,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -142,6 +145,7 @@ impl Run {
             token: None,
             claim_id: None,
             shard: None,
+            shard_name: None,
             attempt: 1,
             started,
             waited_ms: 0,
@@ -168,6 +172,11 @@ impl Run {
 
     pub fn firing(&self) -> Option<Timestamp> {
         self.claim_id.as_ref()?.firing()
+    }
+
+    /// Its shard's name, or else its number.
+    pub fn shard_label(&self) -> Option<String> {
+        self.shard_name.clone().or(self.shard.map(|index| index.to_string()))
     }
 
     /// How many runs or firings it stands for.

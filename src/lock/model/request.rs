@@ -22,6 +22,8 @@ const KEEP_FIRING: Duration = Duration::from_hours(25);
 pub struct Request {
     pub who: Who,
     pub mode: Mode,
+    /// Empty where shards are numbered.
+    pub shard_names: Vec<String>,
     pub claim: Option<ClaimRequest>,
     pub ttl: Duration,
     /// Nothing chose `ttl`, so it may follow a period that is learnt from the key.
@@ -80,6 +82,7 @@ impl Request {
             alerting: Alerting::default(),
             routing: Routing::default(),
             keep_runs: None,
+            shard_names: Vec::new(),
             by_hand: None,
             keep_running: false,
         }

@@ -52,6 +52,7 @@ impl Candidate<'_> {
         state.alerting.update(request.alerting, run.firing().is_some() && request.by_hand.is_none());
         run.token = Some(state.token);
         run.shard = request.mode.shards().map(|_| offer.shard.index);
+        run.shard_name = run.shard.and_then(|index| request.shard_names.get(index as usize).cloned());
         run.attempt = offer.shard.attempts.saturating_add(1);
         (run.waited_ms, run.degraded, run.is_backfill) = (millis(waited), txn.degraded, is_backfill);
 

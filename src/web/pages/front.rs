@@ -2,14 +2,22 @@
 
 use maud::{Markup, html};
 
-use super::{ago, badges, encoded, job_url, layout, legend, or_dash, outcome};
-use crate::fleet::{Record, Summary};
+use super::commands::job_commands;
+use super::filter::JobFilter;
+use super::layout::Frame;
+use super::messages::empty;
+use super::parts::{
+    attention, badges, dash, encoded, host_link, job_link, legend, relative, result, run_url,
+    schedule_in_words,
+};
+use crate::fleet::{Fleet, ProblemKind, Summary};
 use crate::lock::Outcome;
 use crate::text::{printable, span};
-use crate::web::Place;
+use crate::web::place::Place;
 
 /// A browser is slow with more, and the filter reaches the rest.
-const MAX_ROWS: usize = 1000;
+const MAX_ROWS: usize = 500;
+const MAX_PROBLEMS: usize = 5;
 
 /// A name for links and styles, a label, and who belongs. The list is in the order of urgency.
 type Group = (&'static str, &'static str, fn(&Summary) -> bool);
@@ -22,77 +30,122 @@ const GROUPS: [Group; 4] = [
 ];
 const ALL: Group = ("all", "Jobs", |_| true);
 
-pub fn front(place: &Place, jobs: &[Summary], filter: &str, group: &str) -> Markup {
-    if jobs.is_empty() {
-        return layout(place, "No jobs yet", filter, empty(place));
+/// The lower, the more urgent.
+pub fn urgency(job: &Summary) -> usize {
+    GROUPS.iter().position(|(.., belongs)| belongs(job)).unwrap_or(GROUPS.len())
+}
+
+/// `matching` have passed the filter. It was not tried on the earlier runs of `unsearched` jobs.
+pub fn front(
+    place: &Place,
+    fleet: &Fleet,
+    matching: Vec<&Summary>,
+    filter: &JobFilter,
+    group: &str,
+    unsearched: usize,
+) -> Markup {
+    let frame = Frame { title: "No jobs yet", tab: "./", filter: Some(&filter.text), ..Frame::default() };
+    // The rows show the other kinds.
+    let problems =
+        fleet.problems.iter().filter(|it| it.kind.is_about_hosts() || it.kind == ProblemKind::Slow);
+    let notices = html! {
+        @if let Some(pause) = fleet.orders.pause.as_ref().filter(|pause| pause.holds_at(fleet.now)) {
+            p.card.notice #all-paused {
+                b { "All jobs are paused" } " by " (printable(&pause.node)) ". "
+                code { "cronlock resume" (printable(&place.flags)) " --all" } " lifts that."
+            }
+        }
+        (attention(problems, MAX_PROBLEMS))
+    };
+    if fleet.jobs.is_empty() {
+        return frame.around(place, html! { (notices) (empty(place)) });
     }
-    let needle = filter.trim().to_lowercase();
-    let matching: Vec<_> = jobs.iter().filter(|job| mentions(job, &needle)).collect();
     let (chosen, _, belongs) = GROUPS.into_iter().find(|(name, ..)| *name == group).unwrap_or(ALL);
     let mut shown: Vec<_> = matching.iter().filter(|job| belongs(job)).collect();
-    shown.sort_by_key(|job| GROUPS.iter().position(|(.., belongs)| belongs(job)).unwrap_or(GROUPS.len()));
+    shown.sort_by_cached_key(|job| (urgency(job), &job.key));
 
     let main = html! {
-        nav.tiles aria-label="Show" {
+        nav.tiles #groups aria-label="Show" {
             @for (name, label, belongs) in [ALL].into_iter().chain(GROUPS) {
                 @let count = matching.iter().filter(|job| belongs(job)).count();
                 a class={ "card tile " (if count > 0 { name } else { "none" }) }
-                    href=(format!("./?show={name}&q={}", encoded(filter)))
+                    href=(format!("./?show={name}&q={}", encoded(&filter.text)))
                     aria-current=[(name == chosen).then_some("true")] { span { (label) } b { (count) } }
             }
         }
-        section.card.scroll {
+        (notices)
+        @if shown.len() > MAX_ROWS {
+            p.card.notice #partial { "These are the first " (MAX_ROWS) " of " (shown.len()) " jobs. Filter to find the others." }
+        }
+        @if unsearched > 0 {
+            p.card.notice #unsearched {
+                "The earlier runs of " (unsearched) " jobs were not searched for this host. "
+                code { "cronlock history --node NAME" } " searches all."
+            }
+        }
+        section.card #jobs {
             @if shown.is_empty() {
                 p.aside { "No job matches. " a href="./" { "Show all" } }
             } @else {
                 table.jobs {
                     thead { tr {
-                        th { "Job" } th { "State" } th { "Recent runs" } th { "Last result" } th { "Host" }
-                        th.number { "Duration" }
+                        th { "Job" } th { "State" } th { "Last result" } th { "Recent runs" } th { "Next" }
+                        th aria-label="Commands" {}
                     } }
-                    tbody { @for job in shown.iter().take(MAX_ROWS) { (row(job)) } }
+                    tbody data-sorted { @for job in shown.iter().take(MAX_ROWS) { (row(place, job)) } }
                 }
-            }
-            @if shown.len() > MAX_ROWS {
-                p.aside { "These are the first " (MAX_ROWS) " of " (shown.len()) " jobs. Filter to find the others." }
             }
         }
         (legend(shown.iter().take(MAX_ROWS).flat_map(|job| recent(job))))
     };
-    let troubled = jobs.iter().filter(|job| job.is_failing() || job.overdue || job.error.is_some()).count();
-    layout(place, &if troubled > 0 { format!("({troubled}) Jobs") } else { "Jobs".into() }, filter, main)
+    let troubled =
+        fleet.jobs.iter().filter(|job| job.is_failing() || job.overdue || job.error.is_some()).count();
+    let title = if troubled > 0 { format!("({troubled}) Jobs") } else { "Jobs".into() };
+    Frame { title: &title, ..frame }.around(place, main)
 }
 
-fn mentions(job: &Summary, needle: &str) -> bool {
-    let nodes = job.holders.iter().chain(&job.last).map(|record| record.run.node.as_str());
-    [job.key.as_str()].into_iter().chain(nodes).any(|text| text.to_lowercase().contains(needle))
-}
-
-fn row(job: &Summary) -> Markup {
+fn row(place: &Place, job: &Summary) -> Markup {
     let mut notes = job.notes();
     notes.extend((job.waiters > 0).then(|| format!("{} waiting", job.waiters)));
-    let current = job.holders.first().or(job.last.as_ref());
+    let (id, name) = (encoded(job.key.as_str()).to_string(), printable(job.key.as_str()));
     html! {
-        tr {
+        tr id={ "job-" (id) } {
             td.key {
-                a href=(job_url(&job.key)) { (printable(job.key.as_str())) }
+                (job_link(job.key.as_str()))
+                @if let Some(schedule) = schedule_in_words(job) { small { (schedule) } }
                 @if !notes.is_empty() { small { (printable(&notes.join(" · "))) } }
             }
-            td { (badges(job)) }
-            td { (strip(job)) }
-            td {
-                @if let Some(Record { run, .. }) = &job.last {
-                    (outcome(run.outcome))
-                    span.faint {
-                        @if let (Outcome::Failed, Some(code)) = (run.outcome, run.exit_code) { " exit " (code) "," }
-                        " " (ago(run.ended().unwrap_or(run.started), job.now))
+            td.state {
+                (badges(job))
+                @if let Some(holder) = job.holders.first() {
+                    small {
+                        "on " (host_link(&holder.run.node))
+                        @if job.holders.len() > 1 { " +" (job.holders.len() - 1) }
+                        @if let Some(age) = holder.elapsed() { " for " (span(age)) }
+                    }
+                }
+            }
+            td.last {
+                @if let Some(last) = &job.last {
+                    a.plain href=(run_url(last)) { (result(last)) }
+                    small {
+                        @if !last.run.node.is_empty() { "on " (host_link(&last.run.node)) ", " }
+                        @if let Some(duration) = last.elapsed() { "took " (span(duration)) ", " }
+                        @if last.ended().is_none() { "started " }
+                        (relative(last.ended().unwrap_or(last.run.started), job.now))
                     }
                 } @else {
                     span.faint { "none yet" }
                 }
             }
-            td { (or_dash(job.holder().or(current.map(|record| record.run.node.clone())))) }
-            td.number { (or_dash(current.and_then(Record::elapsed).map(span))) }
+            td.wide { (strip(job)) }
+            td.whole.next data-label=[job.next_at.map(|_| "Next")] {
+                @if let Some(next) = job.next_at { @if next <= job.now { "due " } (relative(next, job.now)) } @else { span.wide { (dash()) } }
+            }
+            td.more {
+                button.button type="button" popovertarget={ "commands-" (id) } aria-label={ "Commands for " (name) } { "⋯" }
+                div.card popover id={ "commands-" (id) } { h2 { (name) } (job_commands(place, job)) }
+            }
         }
     }
 }
@@ -108,23 +161,6 @@ fn strip(job: &Summary) -> Markup {
     html! {
         span.strip role="img" title=(label) {
             @for outcome in recent(job) { i class=(outcome.as_str()) {} }
-        }
-    }
-}
-
-fn empty(place: &Place) -> Markup {
-    html! {
-        section.card.message {
-            img src="icon.svg" alt="" width="56" height="56";
-            h1 { "No jobs yet" }
-            p { "A job appears here when it first runs. Try one now:" }
-            pre { "cronlock run --key hello --capture -- echo hello" }
-            p { "Then put one like this in the crontab of every host:" }
-            pre { "0 2 * * *  cronlock run --key report -- ./job.sh" }
-            p {
-                "Expected to see jobs? This is the namespace " code { (place.namespace) } " on "
-                code { (printable(&place.backend)) } ". Run " code { "cronlock doctor" } " on a host to see what it uses."
-            }
         }
     }
 }

@@ -1,107 +1,130 @@
 //! One job's page.
 
-use std::time::Duration;
-
 use maud::{Markup, html};
 
-use super::{ago, badges, charts, job_url, layout, or_dash, outcome};
-use crate::fleet::{Record, Summary};
+use super::actions::action_list;
+use super::charts;
+use super::commands::job_commands;
+use super::layout::Frame;
+use super::output::{ShownOutput, output};
+use super::parts::{badges, dated, host_link, listed, or_dash, prose, relative, run_url, schedule_in_words};
+use super::runs::{RunsOf, runs};
+use crate::fleet::{ActionRecord, Fleet, Record};
 use crate::lock::Outcome;
-use crate::text::{printable, readable_output, span};
-use crate::web::Place;
-use crate::web::reader::JobDetail;
+use crate::text::{printable, span};
+use crate::web::place::Place;
+use crate::web::reader::{JobRuns, run_name};
 
-pub fn job(place: &Place, JobDetail { summary, records, output }: &JobDetail) -> Markup {
-    let name = printable(summary.key.as_str());
-    let notes = summary.notes();
+/// Of holders, and of waiters.
+const MOST_LISTED: usize = 10;
+
+pub fn job(
+    place: &Place,
+    fleet: &Fleet,
+    job: &JobRuns,
+    shown: &ShownOutput,
+    actions: &[ActionRecord],
+) -> Markup {
+    let JobRuns { summary, records, .. } = job;
+    let key = summary.key.as_str();
+    let chosen = shown.record.as_ref().map(|record| run_name(&record.run));
     let main = html! {
-        div.title {
-            a href="./" { "Jobs" } span.faint { "/" } h1 { (name) } span { (badges(summary)) }
-            @if !notes.is_empty() { p { (printable(&notes.join(" · "))) } }
+        div.title #title { a href="./" { "Jobs" } span.faint { "/" } h1 { (printable(key)) } span { (badges(summary)) } }
+        (explanation(fleet, job))
+        @if !records.is_empty() || shown.asked_for.is_some() { (output(job, shown)) }
+        div.pair #about {
+            @if summary.error.is_none() { section.card { h2 { "Now" } (facts(fleet, job)) } }
+            section.card { h2 { "Commands" } (job_commands(place, summary)) }
         }
-        @if summary.error.is_none() { (facts(summary, records)) }
         @if !records.is_empty() {
-            div.charts {
-                section.card { h2 { "Timeline by host" } (charts::timeline(records, summary.now)) }
+            div.pair #charts {
+                section.card { h2 { "Timeline by host" } (charts::by_host(records, summary.now)) }
                 section.card { h2 { "Duration" small { "each run, oldest first" } } (charts::durations(records)) }
             }
-            section.card #output {
-                @if let Some((record, text)) = output {
-                    h2 {
-                        "Output"
-                        small {
-                            "run " (record.short_id()) " on " (printable(&record.run.node)) ", "
-                            (ago(record.run.started, record.now))
-                        }
-                        (outcome(record.run.outcome))
-                    }
-                    @if text.is_empty() {
-                        p.aside { "It printed nothing." }
-                    } @else {
-                        div.output tabindex="0" { pre { (readable_output(text)) } }
-                    }
-                } @else {
-                    h2 { "Output" }
-                    p.aside { "None is kept. With " code { "cronlock run --capture" } ", the last 64 KiB of each run is." }
-                }
+            section.card #runs {
+                h2 { "Runs" small { @if job.is_partial() { "the latest " } @else { "all " } (records.len()) } }
+                (runs(&Vec::from_iter(records), RunsOf::Job, chosen.as_deref()))
             }
-            section.card.scroll { h2 { "Runs" small { "the latest " (records.len()) } } (runs(records)) }
         }
+        (action_list(actions.iter().filter(|action| action.key.as_deref() == Some(key))))
     };
-    layout(place, &name, "", main)
+    Frame { title: key, tab: "./", ..Frame::default() }.around(place, main)
 }
 
-fn facts(summary: &Summary, records: &[Record]) -> Markup {
-    let count =
-        |wanted: fn(Outcome) -> bool| records.iter().filter(|record| wanted(record.run.outcome)).count();
-    let (good, bad) = (count(|outcome| outcome == Outcome::Succeeded), count(Outcome::is_failure));
-    let age = summary.holders.first().and_then(Record::elapsed).map(span);
+/// What `status KEY` says is wrong, and what to do about it.
+fn explanation(fleet: &Fleet, JobRuns { summary, .. }: &JobRuns) -> Markup {
+    // The job's own record was read after the fleet, so it is the fresher of the two.
+    let mut problems = summary.problems();
+    problems.extend(fleet.problems_of(&summary.key).filter(|it| it.kind.is_about_hosts()).cloned());
+    let notes = if summary.error.is_some() { Vec::new() } else { summary.notes() };
+    let advice = summary.advice();
     html! {
-        div.tiles.facts {
-            div.card.tile {
-                span { "Holder" }
-                b { (or_dash(summary.holder())) @if let Some(age) = age { small { " for " (age) } } }
+        @if !(problems.is_empty() && notes.is_empty() && advice.is_empty()) {
+            section.card.attention[!problems.is_empty()] #explanation {
+                dl {
+                    @for problem in &problems { dt { "Problem" } dd { b { (prose(&problem.text)) } } }
+                    @for note in &notes { dt { "Note" } dd { (prose(note)) } }
+                    @for advice in &advice { dt { "To do" } dd { (prose(advice)) } }
+                }
             }
-            div.card.tile { span { "Waiting" } b { (summary.waiters) } }
-            div.card.tile {
-                span { "Last success" }
-                b { @if let Some(time) = summary.last_success { (ago(time, summary.now)) } @else { "never" } }
-            }
-            div.card.tile { span { "Succeeded" } b { (good) small { " of " (good + bad) } } }
-            div.card.tile { span { "Median duration" } b { (or_dash(charts::median(records).map(span))) } }
         }
     }
 }
 
-fn runs(records: &[Record]) -> Markup {
-    let has_shards = records.iter().any(|record| record.run.shard.is_some());
+fn facts(fleet: &Fleet, JobRuns { summary, view, records }: &JobRuns) -> Markup {
+    let (now, state) = (summary.now, &view.state);
+    let hosts = fleet.job(summary.key.as_str()).map_or(&[][..], |job| &job.hosts);
+    let count = |wanted: fn(Outcome) -> bool| -> u64 {
+        summary.totals.iter().filter(|(outcome, _)| wanted(**outcome)).map(|(_, count)| count).sum()
+    };
+    let (good, bad) = (count(|outcome| outcome == Outcome::Succeeded), count(Outcome::is_failure));
+    let missed = records.iter().find(|record| record.run.outcome.is_miss());
+    let told = |record: &Record| html! { a.plain href=(run_url(record)) { (prose(&record.sentence())) } };
+    let failed_shards = state.tally.failed_shards.iter().map(|run| Record {
+        key: summary.key.clone(),
+        run: run.clone(),
+        now,
+    });
     html! {
-        table {
-            thead { tr {
-                th { "Started" } th { "Outcome" } th { "Host" } th { "Firing or id" }
-                @if has_shards { th.number { "Shard" } }
-                th.number { "Attempt" } th.number { "Exit" } th.number { "Waited" } th.number { "Duration" }
-                th { "Run" } th { "Output" }
-            } }
-            tbody {
-                @for record in records {
-                    @let run = &record.run;
-                    @let token = run.token.map(|token| format!(", token {token}")).unwrap_or_default();
-                    tr id={ "run-" (run.number) } {
-                        td { (run.started.strftime("%Y-%m-%d %H:%M:%S")) }
-                        td { (outcome(run.outcome)) @if run.degraded { span.faint { " degraded" } } }
-                        td { (printable(&run.node)) }
-                        td.faint { (or_dash(record.claim_id())) }
-                        @if has_shards { td.number { (or_dash(run.shard)) } }
-                        td.number { (run.attempt) }
-                        td.number { (or_dash(run.exit_code)) }
-                        td.number { (or_dash((run.waited_ms > 0).then(|| span(Duration::from_millis(run.waited_ms))))) }
-                        td.number { (or_dash(record.elapsed().map(span))) }
-                        td { code title={ (run.run_id) (token) } { (record.short_id()) } }
-                        td { @if run.captured { a href={ (job_url(&record.key)) "&run=" (run.number) "#output" } { "Show" } } }
-                    }
+        dl {
+            dt { "Schedule" }
+            dd {
+                @if let Some((words, text)) = schedule_in_words(summary).zip(summary.schedule.as_ref()) {
+                    (words) " " code.faint { (printable(text)) }
+                } @else if summary.is_worker {
+                    "It is kept running."
+                } @else {
+                    span.faint { "none is known" }
                 }
             }
+            @if let Some(next) = summary.next_at {
+                dt { @if next <= now { "Was due" } @else { "Next" } } dd { (dated(next, now)) }
+            }
+            @if !hosts.is_empty() { dt { "Hosts" } dd { (listed(hosts.iter().map(|node| host_link(node)))) } }
+            @for holder in summary.holders.iter().take(MOST_LISTED) {
+                dt { "Running" } dd { (told(holder)) " " span.faint { "(" (or_dash(holder.elapsed().map(span))) " so far)" } }
+            }
+            @if summary.holders.len() > MOST_LISTED { dt {} dd { "and " (summary.holders.len() - MOST_LISTED) " more" } }
+            @if let Some(asker) = state.running().find_map(|holder| holder.stop.as_ref()) {
+                dt { "Stopping" } dd { "asked by " (printable(asker)) }
+            }
+            @for waiter in state.queue.iter().take(MOST_LISTED) {
+                dt { "Waiting" }
+                dd {
+                    (host_link(&waiter.node)) ", queued " (relative(waiter.since, now))
+                    @if let Some(claim_id) = &waiter.claim_id { ", for " (prose(&claim_id.to_string())) }
+                }
+            }
+            @if state.queue.len() > MOST_LISTED { dt {} dd { "and " (state.queue.len() - MOST_LISTED) " more" } }
+            @if let Some(last) = &summary.last { dt { "Last" } dd { (told(last)) } }
+            @if let Some(missed) = missed { dt { "Last missed" } dd { (told(missed)) } }
+            @if !state.tally.failed_shards.is_empty() {
+                dt { "Failed shards" }
+                dd { (listed(failed_shards.map(|it| html! { a href=(run_url(&it)) { (or_dash(it.run.shard_label())) } }))) }
+            }
+            dt { "Last success" } dd { @if let Some(time) = summary.last_success { (dated(time, now)) } @else { "never" } }
+            dt { "Succeeded" } dd { (good) " of " (good.saturating_add(bad)) span.faint { " since the key was first used" } }
+            @if let Some(median) = charts::median(records) { dt { "Median" } dd { (span(median)) } }
         }
     }
 }

@@ -1,72 +1,126 @@
 //! The dashboard in a real browser.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use serde_json::json;
 
-use super::{Server, assert_has};
-use crate::support::cli::{Output, Running, Site};
-use crate::support::unique;
+use super::{Server, objects, status};
+use crate::support::browser::{Browser, ENTER};
+use crate::support::cli::Site;
 
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-    --disable-component-update --disable-sync --enable-logging=stderr --dump-dom";
+/// Whatever sticks out of the window, apart from text that is cut short on purpose.
+const OUT_OF_SIGHT: &str = "[...document.querySelectorAll('body *:not(svg *, .lane > span *, .timeline > span *, .place *)')]\
+    .filter((part) => part.getBoundingClientRect().right > innerWidth).map((part) => part.outerHTML.slice(0, 80))";
 
-/// Prints the page as it stands after this many milliseconds of the browser's own, faster clock.
-fn open(site: &Site, address: &str, path: &str, millis: u32) -> Running {
-    let mut chromium = site.program("chromium");
-    chromium.args(FLAGS.split_whitespace()).args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.arg(format!("--user-data-dir={}", site.path(&unique()).display()));
-    site.spawn(chromium.arg(format!("--virtual-time-budget={millis}")).arg(format!("http://{address}{path}")))
-}
+#[test]
+#[ignore = "needs chromium-driver"]
+fn every_page_fits_a_phone_and_a_desktop_with_long_names() {
+    let site = Site::local();
+    let (key, node) = ("k".repeat(150), "n".repeat(120));
+    let job = "-c 'echo \"<script>document.title = 1</script>\"; exit 3'";
+    site.call(&format!("run --key {key} --node {node} --schedule @yearly --max-late 400d --capture {job}"))
+        .exits(3);
+    let (server, browser) = (Server::start(&site, "--timeout 10s"), Browser::start(&site));
+    let pages = [
+        ("/".to_string(), "exit 3"),
+        (format!("/job?key={key}"), "<script>document.title"),
+        ("/timeline?by=host".into(), "nnn"),
+        ("/hosts".into(), "nnn"),
+        (format!("/host?node={node}"), "exit 3"),
+    ];
+    for (path, text) in pages {
+        browser.open(&format!("http://{}{path}", server.address));
+        for width in [390, 1280] {
+            browser.set_width(width);
+            browser.wait_for_text("main", text);
+            assert_eq!(browser.value(OUT_OF_SIGHT), json!([]), "{path} at {width}");
+        }
+    }
+    browser.assert_quiet();
 
-/// A script's error and a breach of the content security policy both go to the console.
-#[track_caller]
-fn page(browser: Running) -> String {
-    let Output { stdout, stderr, .. } = browser.wait().exits(0);
-    assert!(!stderr.contains(":CONSOLE"), "{stderr}");
-    stdout
+    browser.open(&format!("http://{}/job/", server.address));
+    let home = format!("http://{}/", server.address);
+    assert_eq!(
+        browser.value("[$('main a').href, getComputedStyle($('header')).display]"),
+        json!([home, "flex"])
+    );
 }
 
 #[test]
-#[ignore = "needs chromium"]
-fn pages_load_cleanly_and_refresh_themselves() {
+#[ignore = "needs chromium-driver"]
+fn a_reader_keeps_their_place_while_the_page_changes() {
     let site = Site::local();
-    site.call("run --key k --node north --capture -- echo '<script>document.title = 1</script>'").ok();
-    let server = Server::start(&site, "");
-    let job = page(open(&site, &server.address, "/job?key=k", 1000));
-    assert_has(
-        &job,
-        &["<title>k · cronlock</title>", "&lt;script&gt;document.title", "<rect class=\"succeeded\""],
-    );
+    let job = "echo first; until [ -e more ]; do sleep 0.1; done; echo second; until [ -e end ]; do sleep 0.1; done";
+    let (server, browser) = (Server::start(&site, "--timeout 10s"), Browser::start(&site));
+    browser.set_zone("Asia/Tokyo");
+    browser.open(&format!("http://{}/", server.address));
+    browser.wait_for_text("main", "No jobs yet");
+    let running = site.spawn(&mut site.command(&format!("run --key k --capture -c '{job}'")));
+    browser.wait_for_text("#jobs", "running");
+    browser.tab_to("td.key a");
+    browser.press(ENTER);
+    browser.wait_for_text("#text", "first");
 
-    // The first answer comes from an empty namespace, so only a refresh can show the job.
-    let empty = Server::start(&site, "--namespace empty");
-    let front = page(open(&site, &switch(&empty.address, &server.address), "/", 12_000));
-    assert_has(
-        &front,
-        &["<title>Jobs · cronlock</title>", "href=\"job?key=k\"", "<b>empty</b>", "role=\"alert\" hidden"],
-    );
+    browser.tab_to("#text");
+    browser.value("getSelection().selectAllChildren($('.line'))");
+    site.write("more", "");
+    browser.wait_for_text("#text", "second");
+    site.write("end", "");
+    running.wait().ok();
+    browser.wait_for_text("#output h2", "succeeded");
+    site.call("run --key k --capture -c 'echo later; exit 1'").exits(1);
+    browser.wait_for_text("#output", "Open the latest result");
+    let place = "[document.activeElement.id, String(getSelection()).trim(), $('#text').textContent, \
+        $('#runs tr[aria-current] .outcome').innerText]";
+    assert_eq!(browser.value(place), json!(["text", "first", "first\nsecond\n", "succeeded"]));
+
+    let started: jiff::Timestamp = status(&site)["last"]["started"].as_str().unwrap().parse().unwrap();
+    let shown = |hours, zone| {
+        format!("{} {zone}", (started + jiff::SignedDuration::from_hours(hours)).strftime("%F %T"))
+    };
+    assert_eq!(browser.value("$('#runs time').innerText"), shown(9, "GMT+9"));
+    browser.value("$('#zone').focus()");
+    browser.press(ENTER);
+    assert_eq!(browser.value("$('#runs time').innerText"), shown(0, "UTC"));
+
+    // A job that starts to fail does not push away the row that has the focus.
+    browser.open(&format!("http://{}/", server.address));
+    browser.tab_to("td.key a");
+    site.call("run --key a -- false").exits(1);
+    let order =
+        "refresh(false).then(() => [...document.querySelectorAll('td.key a')].map((link) => link.innerText))";
+    assert_eq!(browser.value(order), json!(["k", "a"]));
+    browser.value("document.activeElement.blur()");
+    assert_eq!(browser.value(order), json!(["a", "k"]));
+    browser.assert_quiet();
+
+    drop(server);
+    browser.wait_for_text("#stale", "does not answer");
+    assert_eq!(browser.value("getComputedStyle($('#stale')).position"), "fixed");
 }
 
-/// An address that passes its first request to one server, and all later ones to another.
-fn switch(first: &str, then: &str) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    let (first, then) = (Arc::new(Mutex::new(Some(first.to_string()))), then.to_string());
-    let pass_on = move |mut client: TcpStream| {
-        let mut request = [0; 8192];
-        let Ok(length @ 1..) = client.read(&mut request) else { return };
-        let mut server = TcpStream::connect(first.lock().unwrap().take().unwrap_or(then)).unwrap();
-        server.write_all(&request[..length]).unwrap();
-        let _ = std::io::copy(&mut server, &mut client);
-    };
-    thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let pass_on = pass_on.clone();
-            thread::spawn(|| pass_on(client));
-        }
-    });
-    address
+#[test]
+#[ignore = "needs chromium-driver"]
+fn a_job_is_paused_by_keyboard_and_a_new_password_is_named_as_the_cause() {
+    let site = Site::local();
+    site.call("run --key k -- true").ok();
+    site.write("password", "secret\n");
+    let flags = "--timeout 10s --auth-file password --allow-actions";
+    let (server, browser) = (Server::start(&site, flags), Browser::start(&site));
+    browser.set_width(390);
+    browser.open(&format!("http://ann:secret@{}/", server.address));
+    browser.tab_to("[popovertarget]");
+    browser.press(ENTER);
+    browser.tab_to("a[href^='confirm?do=pause']");
+    browser.press(ENTER);
+    browser.wait_for_text("h1", "Pause k?");
+    assert_eq!(status(&site)["state"], "idle");
+    browser.tab_to("[name=reason]");
+    browser.press(&format!("moving{ENTER}"));
+    browser.wait_for_text("#explanation", "paused by ann (dashboard): moving");
+    browser.wait_for_text("#actions", "ann");
+    assert_eq!(objects(&site, "status")[0]["state"], "paused");
+    browser.assert_quiet();
+
+    // A real 401 would leave the browser at its own prompt, which WebDriver cannot answer.
+    browser.value("void (window.fetch = async () => new Response('', { status: 401 }))");
+    browser.wait_for_text("#stale", "password is no longer accepted");
 }

@@ -43,7 +43,12 @@ fn an_operator_sees_and_steers_a_job(backend: &Backend) {
 
     assert_eq!(column(&site, "history k", "outcome"), json!(["stopped", "succeeded", "succeeded"]));
     assert_eq!(column(&site, "history --failed", "exit_code"), json!([3]));
-    assert_has(&server.get("/job?key=k", 200), &["hello", "stopped"]);
+    assert_has(&server.get("/job?key=k", 200), &["stopped", "stored no output"]);
+    assert_has(&server.get("/api/logs?key=k", 200), &["hello"]);
+    assert_has(&server.get("/", 200), &["exit 3"]);
+    assert_has(&server.get("/timeline", 200), &["<rect class=\"stopped\"", "<rect class=\"failed\""]);
+    assert_has(&server.get("/host?node=a", 200), &["job?key=k", "succeeded"]);
+    server.get("/hosts", 200);
     server.get("/healthz", 200);
 
     let checks: Vec<Value> = serde_json::from_str(&site.call("doctor --json").exits(1).stdout).unwrap();

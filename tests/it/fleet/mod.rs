@@ -1,5 +1,6 @@
 //! The commands that show and steer the fleet.
 
+mod actions;
 mod browser;
 mod check;
 mod doctor;
@@ -9,6 +10,7 @@ mod forget;
 mod history;
 mod hosts;
 mod logs;
+mod pages;
 mod pause;
 mod printing;
 mod serve;

@@ -15,12 +15,7 @@ fn the_front_page_puts_trouble_first_and_filters() {
     damage(&site, "d-damaged");
     let server = Server::start(&site, "");
     let listed = |path| -> String {
-        server
-            .get(path, 200)
-            .split("href=\"job?key=")
-            .skip(1)
-            .filter_map(|rest| rest.chars().next())
-            .collect()
+        server.get(path, 200).split("<tr id=\"job-").skip(1).filter_map(|rest| rest.chars().next()).collect()
     };
     assert_eq!(
         ["/", "/?show=failed", "/?q=NORTH", "/?show=paused&q=fine"].map(listed),
@@ -39,7 +34,7 @@ fn keys_reasons_and_output_stay_text() {
     site.call(&format!("run --key {key} --node '<x>' --id '<x>' --capture -- echo '</pre><x>'")).ok();
     site.call(&format!("pause {key} --reason '<x>'")).ok();
     let server = Server::start(&site, "");
-    for path in ["/", "/?q=%22%3E%3Cx%3E", "/job?key=%3Cx%3E%22%5C%26"] {
+    for path in ["/", "/?q=%22%3E%3Cx%3E", "/job?key=%3Cx%3E%22%5C%26", "/timeline", "/host?node=%3Cx%3E"] {
         let page = server.get(path, 200);
         assert!(page.contains("&lt;x&gt;") && !page.contains("<x>"), "{page}");
     }
@@ -83,7 +78,7 @@ fn a_password_guards_every_path() {
         };
         server.get(path, 401);
         // In Base64: "u:a", nonsense, and "u:a:b".
-        assert_has(&ask("dTph", 401), &["WWW-Authenticate: Basic"]);
+        assert_has(&ask("dTph", 401), &["Www-Authenticate: Basic"]);
         ask("!", 401);
         ask("dTphOmI=", 200);
     }
@@ -96,7 +91,10 @@ fn idle_clients_lock_nobody_out_and_are_dropped() {
     let mut idlers: Vec<_> = (0..300).map(|_| server.connect()).collect();
     let mut latest = server.connect();
     latest.write_all(b"GET / HT").unwrap();
+    let mut bodiless = server.connect();
+    bodiless.write_all(b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n").unwrap();
     server.get("/healthz", 200);
+    assert_has(&std::io::read_to_string(bodiless).unwrap(), &["HTTP/1.1 408 "]);
     assert_eq!((idlers[0].read(&mut [0]).unwrap(), latest.read(&mut [0]).unwrap()), (0, 0));
 }
 

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod browser;
 pub mod cli;
 pub mod cron;
 pub mod http;
