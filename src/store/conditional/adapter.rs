@@ -218,9 +218,7 @@ impl<O: Objects> KeyCall<'_, O> {
             let pages = self.objects.list_pages(&key).await?;
             self.cache.seen = None;
             if self.objects.erase_head(&key, &tag).await? {
-                for page in pages {
-                    self.objects.delete_page(&key, &page).await?;
-                }
+                self.objects.delete_pages(&key, &pages).await?;
                 return Ok(true);
             }
         }

@@ -1,6 +1,7 @@
 //! HTTP, as a bucket and the Kubernetes API are both spoken to.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -19,7 +20,8 @@ use crate::text::printable;
 /// Callers have deadlines of their own. This ends the threads of calls that they gave up.
 pub const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 /// The most requests that one client has under way.
-pub const MAX_PARALLEL_REQUESTS: usize = 16;
+const MAX_PARALLEL_REQUESTS: usize = 16;
+const FEW_REQUESTS: usize = 3;
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 const QUOTED_CHARS: usize = 300;
 
@@ -117,6 +119,30 @@ impl HttpReply {
         (self.status.is_server_error() && self.status != StatusCode::NOT_IMPLEMENTED)
             || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&self.status)
     }
+}
+
+/// Makes a request for each item, several at once. The answers are in the order of the items.
+pub fn in_parallel<T: Sync, A: Send>(
+    items: &[T],
+    request: impl Fn(&T) -> Result<A> + Sync,
+) -> Result<Vec<A>> {
+    let in_turn = |share: &[T]| share.iter().map(&request).collect::<Result<Vec<_>>>();
+    // Another connection costs about as much as a few requests on the one that is open.
+    if items.len() <= FEW_REQUESTS {
+        return in_turn(items);
+    }
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for share in items.chunks(items.len().div_ceil(MAX_PARALLEL_REQUESTS).max(FEW_REQUESTS)) {
+            let thread = thread::Builder::new().spawn_scoped(scope, || in_turn(share));
+            threads.push(thread.map_err(Fault::unreachable)?);
+        }
+        let mut answers = Vec::new();
+        for thread in threads {
+            answers.extend(thread.join().map_err(|_| Fault::unreachable("the driver stopped"))??);
+        }
+        Ok(answers)
+    })
 }
 
 /// A server's own words, fit for one line of a message.

@@ -41,6 +41,23 @@ pub trait Objects {
 
     async fn list_pages(&mut self, key: &str) -> Result<Vec<PageId>>;
 
+    /// In the order of `pages`. A server that is far away should be sent these requests at once.
+    async fn get_pages(&mut self, key: &str, pages: &[PageId]) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut bodies = Vec::new();
+        for page in pages {
+            bodies.push(self.get_page(key, page).await?);
+        }
+        Ok(bodies)
+    }
+
+    /// The same goes for these.
+    async fn delete_pages(&mut self, key: &str, pages: &[PageId]) -> Result<()> {
+        for page in pages {
+            self.delete_page(key, page).await?;
+        }
+        Ok(())
+    }
+
     /// Names the server, if it is of a kind that may ignore conditions.
     fn doubted_server(&self) -> Option<String> {
         None

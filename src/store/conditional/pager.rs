@@ -13,6 +13,8 @@ use crate::store::{Change, Fault, LeaseChange, Result};
 const DELETIONS_PER_CHORE: usize = 2;
 /// Each range takes room in the head, so past this many, large entries share pages too.
 const MAX_RANGES_TO_SET_APART: usize = 500;
+/// Each takes a request, so the others of a commit that has many share pages.
+const MAX_SET_APART_AT_ONCE: usize = 4;
 
 /// Tests make these small, so that a few entries go through every case.
 #[derive(Clone, Copy, Debug)]
@@ -64,20 +66,27 @@ impl Pager {
         entries: &Entries,
         names: &[String],
     ) -> Result<Option<PageContents>> {
-        let (mut found, mut used) = (PageContents::new(), BTreeSet::new());
+        let page_of = |name: &String| {
+            let range = entries.range_of(name).filter(|_| !entries.journal.contains_key(name));
+            range.map(|(_, NameRange(_, page, _))| page)
+        };
+        let needed: BTreeSet<_> = names.iter().filter_map(page_of).collect();
+        self.cache.retain(|page, _| needed.contains(page));
+        let missing: Vec<_> =
+            needed.into_iter().filter(|page| !self.cache.contains_key(*page)).cloned().collect();
+        for (page, body) in missing.iter().zip(objects.get_pages(&self.key, &missing).await?) {
+            let Some(body) = body else { return Ok(None) };
+            self.remember(page, &body)?;
+        }
+
+        let mut found = PageContents::new();
         for name in names {
-            let value = match (entries.journal.get(name), entries.range_of(name)) {
-                (Some(value), _) => value.clone(),
-                (None, Some((_, NameRange(_, page, _)))) => {
-                    let Some(contents) = self.load(objects, page).await? else { return Ok(None) };
-                    used.insert(page);
-                    contents.get(name).cloned()
-                }
-                (None, None) => None,
+            let value = match page_of(name) {
+                Some(page) => self.cache.get(page).ok_or_else(lost_page)?.get(name).cloned(),
+                None => entries.journal.get(name).cloned().flatten(),
             };
             found.extend(value.map(|value| (name.clone(), value)));
         }
-        self.cache.retain(|page, _| used.contains(page));
         Ok(Some(found))
     }
 
@@ -165,10 +174,11 @@ impl Pager {
         objects: &mut impl Objects,
         entries: &mut Entries,
     ) -> Result<bool> {
-        for (name, value) in entries.journal.clone() {
-            let Some(value) = value.filter(|value| value.len() >= self.limits.large_entry_bytes) else {
-                continue;
-            };
+        let values = entries.journal.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let large = values.filter(|(_, value)| value.len() >= self.limits.large_entry_bytes);
+        let large: Vec<_> =
+            large.take(MAX_SET_APART_AT_ONCE).map(|(name, value)| (name.clone(), value.clone())).collect();
+        for (name, value) in large {
             if entries.ranges.len() >= MAX_RANGES_TO_SET_APART {
                 break;
             }
@@ -273,10 +283,15 @@ impl Pager {
     async fn load(&mut self, objects: &mut impl Objects, page: &PageId) -> Result<Option<Rc<PageContents>>> {
         if !self.cache.contains_key(page) {
             let Some(body) = objects.get_page(&self.key, page).await? else { return Ok(None) };
-            let contents = serde_json::from_slice(&body).map_err(|_| lost_page())?;
-            self.cache.insert(page.clone(), Rc::new(contents));
+            self.remember(page, &body)?;
         }
         Ok(self.cache.get(page).cloned())
+    }
+
+    fn remember(&mut self, page: &PageId, body: &[u8]) -> Result<()> {
+        let contents = serde_json::from_slice(body).map_err(|_| lost_page())?;
+        self.cache.insert(page.clone(), Rc::new(contents));
+        Ok(())
     }
 }
 

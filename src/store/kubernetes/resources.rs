@@ -12,6 +12,7 @@ use super::api::ResourceKind::{ConfigMaps, Leases};
 use super::api::{ApiClient, ApiReply};
 use crate::clock::{Moment, between};
 use crate::digest::digest;
+use crate::store::conditional::http::in_parallel;
 use crate::store::conditional::{
     EXPIRY_MARGIN, FetchedHead, HeadObject, Objects, PageId, Tag, Written, object_name, state_in,
 };
@@ -43,6 +44,18 @@ impl Resources {
 
     fn key_label(&self, key: &str) -> String {
         digest(self.head_name(key).as_bytes())
+    }
+
+    fn fetch_page(&self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
+        let Some(map) = self.api.get(ConfigMaps, &self.page_name(key, page))?.object else { return Ok(None) };
+        // What cannot be unpacked comes out empty, which the adapter reports as damage.
+        let packed =
+            STANDARD.decode(map["binaryData"][PAGE_FIELD].as_str().unwrap_or_default()).unwrap_or_default();
+        Ok(Some(decompress_to_vec_zlib_with_limit(&packed, MAX_PAGE_BYTES).unwrap_or_default()))
+    }
+
+    fn remove_page(&self, key: &str, page: &PageId) -> Result<()> {
+        self.api.delete(ConfigMaps, &self.page_name(key, page), None).map(drop)
     }
 
     fn metadata(&self, name: &str, key: &str) -> Value {
@@ -105,11 +118,11 @@ impl Objects for Resources {
     }
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
-        let Some(map) = self.api.get(ConfigMaps, &self.page_name(key, page))?.object else { return Ok(None) };
-        // What cannot be unpacked comes out empty, which the adapter reports as damage.
-        let packed =
-            STANDARD.decode(map["binaryData"][PAGE_FIELD].as_str().unwrap_or_default()).unwrap_or_default();
-        Ok(Some(decompress_to_vec_zlib_with_limit(&packed, MAX_PAGE_BYTES).unwrap_or_default()))
+        self.fetch_page(key, page)
+    }
+
+    async fn get_pages(&mut self, key: &str, pages: &[PageId]) -> Result<Vec<Option<Vec<u8>>>> {
+        in_parallel(pages, |page| self.fetch_page(key, page))
     }
 
     /// Pages are compressed, as they take up room in the cluster's etcd.
@@ -124,7 +137,11 @@ impl Objects for Resources {
     }
 
     async fn delete_page(&mut self, key: &str, page: &PageId) -> Result<()> {
-        self.api.delete(ConfigMaps, &self.page_name(key, page), None).map(drop)
+        self.remove_page(key, page)
+    }
+
+    async fn delete_pages(&mut self, key: &str, pages: &[PageId]) -> Result<()> {
+        in_parallel(pages, |page| self.remove_page(key, page)).map(drop)
     }
 
     async fn list_pages(&mut self, key: &str) -> Result<Vec<PageId>> {

@@ -1,7 +1,5 @@
 //! Heads and pages as objects: `keys/NAME` and `pages/NAME/ID`, under the prefix and the namespace.
 
-use std::thread;
-
 use async_trait::async_trait;
 use ureq::http::StatusCode;
 use uuid::Uuid;
@@ -10,7 +8,7 @@ use super::client::{Precondition, S3Client};
 use super::fault::not_s3;
 use crate::clock::between;
 use crate::digest::digest;
-use crate::store::conditional::http::{HttpReply, MAX_PARALLEL_REQUESTS};
+use crate::store::conditional::http::{HttpReply, in_parallel};
 use crate::store::conditional::{
     EXPIRY_MARGIN, FetchedHead, HeadObject, Objects, PageId, Tag, Written, object_name,
 };
@@ -38,6 +36,15 @@ impl Bucket {
     /// An object that only trials write, so that a server which ignores conditions harms no key.
     fn trial_name(&self) -> String {
         format!("{}/trial", self.root)
+    }
+
+    fn fetch_page(&self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
+        let reply = self.client.get(&format!("{}/{page}", self.pages_of(key)))?;
+        Ok((reply.status == StatusCode::OK).then_some(reply.body))
+    }
+
+    fn remove_page(&self, key: &str, page: &PageId) -> Result<()> {
+        self.client.delete(&format!("{}/{page}", self.pages_of(key)))
     }
 
     fn fetch(&self, name: String) -> Result<FetchedHead> {
@@ -78,26 +85,15 @@ impl Objects for Bucket {
         let listed = self.client.list(&format!("{}/keys", self.root))?;
         let names: Vec<_> =
             listed.into_iter().filter(|object| object.size > 0).map(|object| object.key).collect();
-        let bucket = &*self;
-        thread::scope(|scope| {
-            let mut fetchers = Vec::new();
-            for share in names.chunks(names.len().div_ceil(MAX_PARALLEL_REQUESTS).max(1)) {
-                let fetch_all =
-                    || share.iter().map(|name| bucket.fetch(name.clone())).collect::<Result<Vec<_>>>();
-                fetchers
-                    .push(thread::Builder::new().spawn_scoped(scope, fetch_all).map_err(Fault::unreachable)?);
-            }
-            let mut heads = Vec::new();
-            for fetcher in fetchers {
-                heads.extend(fetcher.join().map_err(|_| Fault::unreachable("the driver stopped"))??);
-            }
-            Ok(heads)
-        })
+        in_parallel(&names, |name| self.fetch(name.clone()))
     }
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
-        let reply = self.client.get(&format!("{}/{page}", self.pages_of(key)))?;
-        Ok((reply.status == StatusCode::OK).then_some(reply.body))
+        self.fetch_page(key, page)
+    }
+
+    async fn get_pages(&mut self, key: &str, pages: &[PageId]) -> Result<Vec<Option<Vec<u8>>>> {
+        in_parallel(pages, |page| self.fetch_page(key, page))
     }
 
     async fn put_page(&mut self, key: &str, page: &PageId, body: &[u8]) -> Result<()> {
@@ -105,7 +101,11 @@ impl Objects for Bucket {
     }
 
     async fn delete_page(&mut self, key: &str, page: &PageId) -> Result<()> {
-        self.client.delete(&format!("{}/{page}", self.pages_of(key)))
+        self.remove_page(key, page)
+    }
+
+    async fn delete_pages(&mut self, key: &str, pages: &[PageId]) -> Result<()> {
+        in_parallel(pages, |page| self.remove_page(key, page)).map(drop)
     }
 
     async fn list_pages(&mut self, key: &str) -> Result<Vec<PageId>> {
