@@ -12,7 +12,8 @@ pub fn job_commands(place: &Place, job: &Summary) -> Markup {
     let is_running = !job.holders.is_empty();
     html! {
         div.commands {
-            (steering(place, if job.pause.is_some() { ActionKind::Resume } else { ActionKind::Pause }, &job.key, true))
+            (steering(place, ActionKind::Pause, &job.key, true))
+            (steering(place, ActionKind::Resume, &job.key, job.pause.is_some()))
             (steering(place, ActionKind::Stop, &job.key, is_running))
             // It takes its backend from the crontab's line.
             (command(&command_for("rerun", &job.key), html! { small { "on a host that has its line" } }))

@@ -7,7 +7,7 @@ use super::filter::JobFilter;
 use super::layout::Frame;
 use super::messages::empty;
 use super::parts::{
-    attention, badges, dash, encoded, host_link, job_link, legend, relative, result, run_url,
+    attention, badges, dash, encoded, host_link, job_link, legend, prose, relative, result, run_url,
     schedule_in_words,
 };
 use crate::fleet::{Fleet, ProblemKind, Summary};
@@ -49,12 +49,8 @@ pub fn front(
     let problems =
         fleet.problems.iter().filter(|it| it.kind.is_about_hosts() || it.kind == ProblemKind::Slow);
     let notices = html! {
-        @if let Some(pause) = fleet.orders.pause.as_ref().filter(|pause| pause.holds_at(fleet.now)) {
-            p.card.notice #all-paused {
-                b { "All jobs are paused" } " by " (printable(&pause.node)) ". "
-                code { "cronlock resume" (printable(&place.flags)) " --all" } " lifts that."
-            }
-        }
+        @let orders = fleet.orders_in_force();
+        @if !orders.is_empty() { div.card.notice #orders { @for order in &orders { div { (prose(order)) } } } }
         (attention(problems, MAX_PROBLEMS))
     };
     if fleet.jobs.is_empty() {

@@ -1,6 +1,9 @@
 //! What the dashboard's pages and `/api` say.
 
+use cronlock::lock::rules::Edit;
+use cronlock::lock::{Outcome, Run, run_entry};
 use cronlock::store::Change;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{Server, assert_has, objects};
@@ -46,10 +49,41 @@ fn a_failing_job_opens_on_its_failure() {
     let server = Server::start(&site, "");
 
     assert_has(&output(&server, "key=split"), &["shard b", "failed exit 1", "did b"]);
-    assert_has(&words(&server.get("/job?key=split", 200), "<main", "</main>"), &["Succeeded4 of 5"]);
+    assert_has(
+        &words(&server.get("/job?key=split", 200), "<main", "</main>"),
+        &["Succeeded4 of 5", "shard b of split"],
+    );
     assert_has(&output(&server, "key=mixed"), &["failed", "stored no output, though other runs"]);
     assert_has(&output(&server, "key=mixed&run=00000000-1"), &["no longer on record"]);
     assert_has(&output(&server, "key=plain"), &["--capture"]);
+}
+
+#[test]
+fn a_holder_that_died_is_not_shown_with_an_earlier_output() {
+    let site = Site::local();
+    site.call("run --key k --capture -- echo fine").ok();
+    site.start_worker("north", "--ttl 3s").signal(Signal::SIGKILL);
+    let server = Server::start(&site, "");
+    wait_until("the death to show", || output(&server, "key=k").contains("died before it stored any"));
+    assert!(!output(&server, "key=k").contains("fine"));
+}
+
+#[test]
+fn one_long_run_does_not_flatten_the_durations() {
+    let site = Site::local();
+    for _ in 0..3 {
+        site.call("run --key k -- true").ok();
+    }
+    site.look(async |link| {
+        let name = run_entry(1);
+        let mut run: Run =
+            link.look(std::slice::from_ref(&name)).await.unwrap().entry(&name).unwrap().unwrap();
+        (run.outcome, run.duration_ms) = (Outcome::TimedOut, Some(7_200_000));
+        link.update(&[], |txn| txn.put(name.clone(), &run).map(Edit::Commit)).await.unwrap();
+    });
+    let page = Server::start(&site, "").get("/job?key=k", 200);
+    assert!(!words(&page, "class=\"scale\"", "</div>").contains('h'), "{page}");
+    assert_has(&page, &["1 cut off at the top, the longest 2h"]);
 }
 
 #[test]
@@ -63,6 +97,8 @@ fn a_host_is_found_by_any_run_on_record() {
         let page = server.get(path, 200);
         assert!(page.contains("href=\"job?key=k\"") && !page.contains("key=other"), "{page}");
     }
+    site.call("drain north").ok();
+    assert_has(&server.get("/", 200), &["north was drained"]);
     assert!(!server.get("/timeline?q=north", 200).contains("<rect class=\"failed\""));
 }
 
