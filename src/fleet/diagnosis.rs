@@ -150,7 +150,7 @@ impl Record {
     /// What became of it, with the job, the host, the firing and the exit code.
     pub fn sentence(&self) -> String {
         let (key, run, node) = (&self.key, &self.run, &self.run.node);
-        let job = run.shard.map_or(key.to_string(), |shard| format!("shard {shard} of {key}"));
+        let job = run.shard_label().map_or(key.to_string(), |shard| format!("shard {shard} of {key}"));
         let firings = match (&run.claim_id, run.series) {
             (_, Some(series)) => format!("{} firings since {}", series.count, series.first),
             (Some(claim_id), None) => claim_id.to_string(),
