@@ -140,6 +140,7 @@ fn explanation(job: &Summary) -> String {
     let schedule = job.schedule.as_ref().zip(job.zone.as_ref());
     facts.extend(schedule.map(|(schedule, zone)| ("schedule", format!("{schedule} ({zone})"))));
     facts.extend(job.next_at.map(|next| (if job.overdue { "was due" } else { "next" }, dated(next))));
+    facts.extend((!job.after.is_empty()).then(|| ("after", job.after.join(", "))));
     facts.extend((!job.hosts.is_empty()).then(|| ("hosts", job.hosts.join(", "))));
     facts.extend(job.holders.iter().map(|holder| ("now", told(holder))));
     facts.extend((job.waiters > 0).then(|| ("waiters", job.waiters.to_string())));

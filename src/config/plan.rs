@@ -123,6 +123,7 @@ impl Plan {
             },
             keep_runs: reporting.keep_runs,
             shard_names,
+            runs_after: settings.options.claim.after.iter().map(Key::to_string).collect(),
             by_hand: None,
             keep_running: recovery.keep_running,
         };

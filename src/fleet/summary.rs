@@ -76,6 +76,8 @@ pub struct Summary {
     pub next_at: Option<Timestamp>,
     /// The hosts that come for it. Only a [`Fleet`](super::Fleet) knows them.
     pub hosts: Vec<String>,
+    /// The keys that it runs after.
+    pub after: Vec<String>,
     pub alert_after: u32,
     pub warn_after_ms: Option<u64>,
     pub overdue: bool,
@@ -172,6 +174,7 @@ impl Summary {
             latest_firing,
             next_at,
             hosts: Vec::new(),
+            after: state.runs_after.clone(),
             alert_after: state.alerting.alert_after.unwrap_or(1),
             warn_after_ms: state.alerting.warn_after_ms,
             last_success: state.tally.last_success,

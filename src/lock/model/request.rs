@@ -45,6 +45,8 @@ pub struct Request {
     pub hold: Duration,
     pub breaker: Option<Breaker>,
     pub alerting: Alerting,
+    /// The keys of `--after`, for the record.
+    pub runs_after: Vec<String>,
     pub routing: Routing,
     /// How many runs the key's history keeps. `None` leaves it as it is.
     pub keep_runs: Option<u32>,
@@ -83,6 +85,7 @@ impl Request {
             routing: Routing::default(),
             keep_runs: None,
             shard_names: Vec::new(),
+            runs_after: Vec::new(),
             by_hand: None,
             keep_running: false,
         }

@@ -17,7 +17,7 @@ use super::mode::{Mode, has_room};
 use super::orders::{Drain, Orders};
 use super::outcome::Outcome;
 use super::pause::Pause;
-use super::request::Process;
+use super::request::{Process, Request};
 use super::tally::Tally;
 use super::worker::{Standby, Worker};
 use crate::store::Result;
@@ -54,6 +54,9 @@ pub struct State {
     pub overdue_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub alerting: Alerting,
+    /// The keys of its `--after`. They are only shown: each run goes by its own flags.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs_after: Vec<String>,
     /// One for each offset from UTC, and each timetable, that the job has lately run by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<ZoneMark>,
@@ -157,6 +160,15 @@ pub struct Waiter {
 }
 
 impl State {
+    /// Keeps those of a call's settings that other hosts show or judge by. A scheduled call has all
+    /// the job's settings, so it can also clear them.
+    pub fn note_settings(&mut self, request: &Request, is_scheduled: bool) {
+        self.alerting.update(request.alerting, is_scheduled);
+        if is_scheduled || !request.runs_after.is_empty() {
+            self.runs_after.clone_from(&request.runs_after);
+        }
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &Holder> {
         self.holders.iter().filter(|holder| holder.is_running())
     }

@@ -49,7 +49,7 @@ impl Candidate<'_> {
         let state = &mut txn.state;
         state.token = above(state.token, now);
         state.admitted = state.token;
-        state.alerting.update(request.alerting, run.firing().is_some() && request.by_hand.is_none());
+        state.note_settings(request, run.firing().is_some() && request.by_hand.is_none());
         run.token = Some(state.token);
         run.shard = request.mode.shards().map(|_| offer.shard.index);
         run.shard_name = run.shard.and_then(|index| request.shard_names.get(index as usize).cloned());

@@ -55,7 +55,7 @@ impl Candidate<'_> {
         }
         txn.note_firing(claiming)?;
         txn.state.tally.note_missed(firing);
-        txn.state.alerting.update(self.request.alerting, true);
+        txn.state.note_settings(self.request, true);
         let mut run = Run::new(0, self.run_id, self.request, txn.now);
         (run.outcome, run.reason, run.exit_code) = (miss.outcome, miss.reason.clone(), miss.exit_code);
         txn.add_miss(run)?;

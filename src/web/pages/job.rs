@@ -7,7 +7,9 @@ use super::charts;
 use super::commands::job_commands;
 use super::layout::Frame;
 use super::output::{ShownOutput, output};
-use super::parts::{badges, dated, host_link, listed, or_dash, prose, relative, run_url, schedule_in_words};
+use super::parts::{
+    badges, dated, host_link, job_link, listed, or_dash, prose, relative, run_url, schedule_in_words,
+};
 use super::runs::{RunsOf, runs};
 use crate::fleet::{ActionRecord, Fleet, Record};
 use crate::lock::Outcome;
@@ -78,6 +80,8 @@ fn facts(fleet: &Fleet, JobRuns { summary, view, records }: &JobRuns) -> Markup 
         summary.totals.iter().filter(|(outcome, _)| wanted(**outcome)).map(|(_, count)| count).sum()
     };
     let (good, bad) = (count(|outcome| outcome == Outcome::Succeeded), count(Outcome::is_failure));
+    let earlier_job =
+        |key: &String| html! { (job_link(key)) @if let Some(job) = fleet.job(key) { " " (badges(job)) } };
     let missed = records.iter().find(|record| record.run.outcome.is_miss());
     let told = |record: &Record| html! { a.plain href=(run_url(record)) { (prose(&record.sentence())) } };
     let failed_shards = state.tally.failed_shards.iter().map(|run| Record {
@@ -100,6 +104,7 @@ fn facts(fleet: &Fleet, JobRuns { summary, view, records }: &JobRuns) -> Markup 
             @if let Some(next) = summary.next_at {
                 dt { @if next <= now { "Was due" } @else { "Next" } } dd { (dated(next, now)) }
             }
+            @if !summary.after.is_empty() { dt { "Runs after" } dd { (listed(summary.after.iter().map(earlier_job))) } }
             @if !hosts.is_empty() { dt { "Hosts" } dd { (listed(hosts.iter().map(|node| host_link(node)))) } }
             @for holder in summary.holders.iter().take(MOST_LISTED) {
                 dt { "Running" } dd { (told(holder)) " " span.faint { "(" (or_dash(holder.elapsed().map(span))) " so far)" } }

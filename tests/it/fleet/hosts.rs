@@ -7,7 +7,7 @@ use cronlock::schedule::Timetable;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{assert_has, column, objects};
+use super::{Server, assert_has, column, objects};
 use crate::servers::Backend;
 use crate::support::cli::Site;
 
@@ -52,6 +52,10 @@ fn hosts_that_lose_are_listed_until_forgotten(backend: &Backend) {
         json!([["loser", version, ["k"], false], ["old", null, ["k"], false]])
     );
     assert_eq!(column(&site, "status", "hosts"), json!([[], ["loser"]]));
+    let server = Server::start(&site, "--timeout 10s");
+    assert_has(&server.get("/hosts", 200), &["host?node=loser", version, "host?node=old"]);
+    assert_has(&server.get("/job?key=k", 200), &["host?node=loser"]);
+    assert_has(&server.get("/?q=loser", 200), &["job?key=k"]);
     site.call("hosts --forget loser").ok();
     site.call("hosts --forget loser").says(1, "not expected");
     assert_eq!(column(&site, "hosts", "node"), json!(["old"]));

@@ -4,9 +4,9 @@ use cronlock::lock::rules::Edit;
 use cronlock::lock::{Outcome, Run, run_entry};
 use cronlock::store::Change;
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Server, assert_has, objects};
+use super::{Server, assert_has, objects, status};
 use crate::support::cli::Site;
 use crate::support::{store, wait_until};
 
@@ -123,6 +123,19 @@ fn a_schedule_is_put_in_words_and_its_coming_firings_are_drawn() {
         server.get(&format!("/timeline?{query}"), 400);
     }
     server.get("/timeline?at=9999-12-30T21:00:00Z&skip=18446744073709551615", 200);
+}
+
+#[test]
+fn a_job_shows_what_it_runs_after_and_the_firing_that_it_missed() {
+    let site = Site::local();
+    site.call("run --key extract --schedule @yearly -- false").exits(1);
+    site.call("run --key k --schedule @monthly --after extract -- true").says(75, "blocked");
+    site.call("run --key k -- true").ok();
+    let page = words(&Server::start(&site, "").get("/job?key=k", 200), "<main", "</main>");
+    assert_has(&page, &["Runs afterextract failing", "Last missedk did not run"]);
+    assert_eq!(status(&site)["after"], json!(["extract"]));
+    site.call("run --key k --schedule '* * * * * *' -- true").ok();
+    assert_eq!(status(&site)["after"], json!([]));
 }
 
 #[test]
