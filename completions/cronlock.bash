@@ -1346,7 +1346,7 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__serve)
-            opts="-h --listen --auth-file --allow-host --timeout --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-h --listen --auth-file --allow-actions --allow-host --timeout --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

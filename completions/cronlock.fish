@@ -41,7 +41,7 @@ complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "undrain" -d 'Let 
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "doctor" -d 'Check the settings, the backend, the clocks and the hosts'
-complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
+complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "serve" -d 'Serve a dashboard, /api, /metrics and /healthz'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "init" -d 'Test a backend, and write the config file that names it'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "migrate" -d 'Move a namespace to another store'
 complete -c cronlock -n "__fish_cronlock_needs_command" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
@@ -259,6 +259,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l password-fil
 complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l connect-timeout -d 'Give up on a backend that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -l allow-actions -d 'Let visitors pause, resume and stop jobs, and drain hosts. Needs --auth-file'
 complete -c cronlock -n "__fish_cronlock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l config -d 'Write this file' -r -F
 complete -c cronlock -n "__fish_cronlock_using_subcommand init" -l group -d 'Let this group read the file, and no other user' -r
@@ -338,7 +339,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_s
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "forget" -d 'Remove an idle key\'s records, or let one claim be run again'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "check" -d 'Inside a job: exit 0 if it still holds its lock, and 76 if not'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "doctor" -d 'Check the settings, the backend, the clocks and the hosts'
-complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "serve" -d 'Serve a read-only dashboard, /metrics and /healthz'
+complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "serve" -d 'Serve a dashboard, /api, /metrics and /healthz'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "init" -d 'Test a backend, and write the config file that names it'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "migrate" -d 'Move a namespace to another store'
 complete -c cronlock -n "__fish_cronlock_using_subcommand help; and not __fish_seen_subcommand_from run rerun status watch hosts history logs stop pause resume drain undrain forget check doctor serve init migrate crontab manual completions help" -f -a "crontab" -d 'Put a crontab\'s lines under the lock, take them out, or check them'
