@@ -73,6 +73,8 @@ pub fn host(
         jobs.iter().flat_map(|job| &job.records).filter(|it| it.run.node == name).collect();
     records.sort_by_key(|record| Reverse(record.run.started));
     records.truncate(RUNS_SHOWN);
+    // Of a host that does not report itself, the fleet knows only the runs that are their job's last.
+    let last_run = records.first().map(|record| record.run.started).unwrap_or_default();
     let keys = |keys: &[String]| some_of(keys.iter().map(|key| job_link(key)), MAX_NAMES);
     let main = html! {
         div.title #title {
@@ -86,7 +88,7 @@ pub fn host(
                 dl {
                     @if let Some(drain) = drain { dt { "Drained" } dd { "by " (printable(&drain.by)) ", " (dated(drain.since, fleet.now)) } }
                     @if let Some(host) = host {
-                        dt { "Last seen" } dd { (dated(host.last_seen, fleet.now)) }
+                        dt { "Last seen" } dd { (dated(host.last_seen.max(last_run), fleet.now)) }
                         dt { "Version" } dd { (or_dash(host.version.as_ref())) }
                         dt { "Zone" } dd { (or_dash(host.zone.as_ref())) }
                         dt { "Clock" } dd { (clock(host)) }
