@@ -67,6 +67,10 @@ pub fn in_new_session(command: &mut Command) {
 /// Every signal that a caller can send. musl leaves out 34, which is RTMIN to the host's programs.
 /// It keeps that for changing the ids of a process with threads, which a supervisor never does.
 pub fn all_signals() -> SigSet {
+    // musl also unblocks it when the first thread starts, so that must be over before it is blocked.
+    if cfg!(target_env = "musl") {
+        let _ = std::thread::Builder::new().spawn(|| ()).map(std::thread::JoinHandle::join);
+    }
     with_signal(SigSet::all(), 34)
 }
 

@@ -15,6 +15,7 @@ use crate::store::conditional::http::Endpoint;
 use crate::store::tls::{self, ClientTls, SslMode, TlsFiles};
 use crate::store::url::{Secret, Url, UrlHost};
 use crate::store::{Access, Opener};
+use crate::users::User;
 
 /// Where the kubelet puts a pod's `token`, `ca.crt` and `namespace`.
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -87,7 +88,8 @@ fn usual_kubeconfig() -> Result<PathBuf> {
         );
         return Ok(list.into());
     }
-    env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()).context(
+    let home = env::home_dir().or_else(|| Some(User::own()?.home.clone()));
+    home.map(|home| home.join(".kube/config")).filter(|path| path.exists()).context(
         "there is no pod's token and no ~/.kube/config; in a pod set automountServiceAccountToken, \
          and elsewhere give the URL `kubeconfig`, or `server` and `token_file`",
     )
