@@ -11,7 +11,7 @@ use crate::clock::Moment;
 /// The TTL of a job that has no known period, and the least that follows from one.
 pub const DEFAULT_TTL: Duration = Duration::from_mins(1);
 /// A managed database takes up to two minutes to fail over, and this TTL outlasts three.
-const LONGEST_DEFAULT_TTL: Duration = Duration::from_mins(5);
+pub const LONGEST_DEFAULT_TTL: Duration = Duration::from_mins(5);
 pub const LONGEST_TTL: Duration = Duration::from_hours(24);
 /// A store that has just restarted may have forgotten a holder, who needs this long to come back.
 pub const SETTLING_TIME: Duration = Duration::from_secs(2);

@@ -18,6 +18,7 @@ use crate::firing::Caller;
 use crate::lock::Key;
 use crate::store::url::redact;
 use crate::text::span;
+use crate::timing::{DEFAULT_TTL, LONGEST_DEFAULT_TTL};
 
 /// A ping's address is its password, and a hook's text may hold one.
 const SECRET: [&str; 2] = ["ping", "on-failure"];
@@ -34,7 +35,10 @@ impl Setup {
         let by_flag = matches.get_one::<PathBuf>("config").cloned();
         let by_variable = env::var_os(CONFIG_VARIABLE).map(PathBuf::from);
         let files = Files::load(by_flag.as_deref().or(by_variable.as_deref()), key)?;
-        let ttl = files.settings.options.lease.ttl;
+        // By default the TTL follows each job's period, so the store must be able to grant the longest.
+        let chosen_ttl =
+            files.settings.sources.contains_key("ttl").then_some(files.settings.options.lease.ttl);
+        let ttl = chosen_ttl.unwrap_or(LONGEST_DEFAULT_TTL);
         let backend = Backend::new(&options, &sources, ttl)?;
 
         let mut checks = Vec::new();
@@ -45,7 +49,11 @@ impl Setup {
         };
         let values = backend_values(&options, &backend.node);
         checks.extend(values.iter().filter_map(|(flag, value)| Some(show(flag, value.clone()?))));
-        checks.push(show("ttl", span(ttl)));
+        checks.push(show(
+            "ttl",
+            chosen_ttl
+                .map_or_else(|| format!("{} to {}, by the job's period", span(DEFAULT_TTL), span(ttl)), span),
+        ));
         let is_other = |flag: &&String| *flag != "ttl" && values.iter().all(|(known, _)| known != flag);
         checks
             .extend(files.settings.sources.keys().filter(is_other).map(|flag| show(flag, files.value(flag))));
