@@ -104,12 +104,12 @@ fn syslog(text: &str) -> std::io::Result<usize> {
     )
 }
 
-enum Message {
+enum WriterTask {
     Write(String),
     Confirm(mpsc::Sender<()>),
 }
 
-static WRITER: OnceLock<mpsc::Sender<Message>> = OnceLock::new();
+static WRITER: OnceLock<mpsc::Sender<WriterTask>> = OnceLock::new();
 
 fn write(line: String) {
     let writer = WRITER.get_or_init(|| {
@@ -118,20 +118,20 @@ fn write(line: String) {
         writer
     });
     // With no thread to be had, the line that says so must still get out.
-    writer.send(Message::Write(line)).unwrap_or_else(|unsent| perform(unsent.0));
+    writer.send(WriterTask::Write(line)).unwrap_or_else(|unsent| perform(unsent.0));
 }
 
-fn perform(message: Message) {
+fn perform(message: WriterTask) {
     match message {
-        Message::Write(line) => drop(std::io::stderr().write_all(line.as_bytes())),
-        Message::Confirm(done) => drop(done.send(())),
+        WriterTask::Write(line) => drop(std::io::stderr().write_all(line.as_bytes())),
+        WriterTask::Confirm(done) => drop(done.send(())),
     }
 }
 
 /// Waits a short while for the messages so far to be written.
 pub fn flush() {
     let (done, confirmed) = mpsc::channel();
-    if WRITER.get().is_some_and(|writer| writer.send(Message::Confirm(done)).is_ok()) {
+    if WRITER.get().is_some_and(|writer| writer.send(WriterTask::Confirm(done)).is_ok()) {
         let _ = confirmed.recv_timeout(TIME_TO_FLUSH);
     }
 }

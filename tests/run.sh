@@ -29,7 +29,7 @@ fi
 
 # Most tests wait more than they work, so more run at once than there are cores.
 # shellcheck disable=SC2086
-cargo test --locked --lib --test it --test rules -- --include-ignored --test-threads 8 \
+cargo test --locked --lib --test it --test layers --test rules -- --include-ignored --test-threads 8 \
     --skip run::load --skip chaos:: --skip upgrade:: $skips
 
 # The upgrade tests need the last release. Without git history to build it from, they show as ignored.

@@ -17,7 +17,7 @@ use crate::clock::{Moment, between, later, millis};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
 use crate::lock::{
-    After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Retries, Routing, Shards, Wait, Who,
+    After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Retries, Routing, Shards, Wait,
 };
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
@@ -183,7 +183,6 @@ fn after(settings: &Settings<Options>, key: &Key, until_next: Option<Duration>) 
 fn for_one_host(request: Request, ask: &Ask, wait: Option<Wait>) -> Request {
     let replace = request.replace && !ask.is_rerun;
     Request {
-        who: Who { utc_offset: None, ..request.who },
         outage: OutageLimits { to_start: Duration::ZERO, ..request.outage },
         wait: if replace { request.wait } else { wait.unwrap_or(Wait::No) },
         takes_turns: None,
@@ -198,11 +197,14 @@ fn for_one_host(request: Request, ask: &Ask, wait: Option<Wait>) -> Request {
 }
 
 fn refuse_scheduled_force(settings: &Settings<Options>, origin: &Origin, now: Timestamp) -> Result<()> {
-    let is_fired =
-        matches!(origin, Origin::Cron(launch) if !launch.is_presumed && launch.minute(now).is_some());
+    let is_fired = match origin {
+        Origin::Cron(launch) => !launch.is_presumed && launch.minute(now).is_some(),
+        Origin::Scheduler(trigger, _) => trigger.is_ok(),
+        Origin::Runner | Origin::Unscheduled(_) => false,
+    };
     match settings.sources.get("force") {
         Some(source) if is_fired && settings.options.claim.force => Err(source.blame().because(format!(
-            "under cron --force would run this job on every host; take it out of {source}, and use `cronlock rerun`"
+            "under cron or another scheduler --force would run this job on every host; take it out of {source}, and use `cronlock rerun`"
         ))),
         _ => Ok(()),
     }

@@ -16,7 +16,7 @@ use crate::store::{Change, Commit, LeaseChange, LeaseId, Result, Snapshot, Store
 /// A fallback reads any state as a job's, and keeps the fields that it does not know. So ours all
 /// stand under one name that a job's state does not have.
 #[derive(Serialize, Deserialize)]
-struct Wrapper<T> {
+struct Envelope<T> {
     fleet_record: T,
 }
 
@@ -36,7 +36,7 @@ impl<T: Serialize + DeserializeOwned> Hidden<T> {
     /// A record that cannot be decoded counts as absent. None of them decides who may run, and the
     /// next commit mends it.
     pub fn of(key: String, snapshot: Snapshot) -> Self {
-        let stored = snapshot.used_state().and_then(|text| record::decode::<Wrapper<T>>(text).ok());
+        let stored = snapshot.used_state().and_then(|text| record::decode::<Envelope<T>>(text).ok());
         let (value, revision) = match stored {
             Some(Stored { value, revision, .. }) => (Some(value.fleet_record), revision),
             None => (None, 0),
@@ -52,7 +52,7 @@ impl<T: Serialize + DeserializeOwned> Hidden<T> {
     pub async fn commit(&self, store: &mut dyn Store, value: &T, lease: Option<LeaseChange>) -> Result<bool> {
         // A fallback tells rival commits on one base apart by their revisions.
         let revision = above(self.revision, self.now).saturating_add(fastrand::u64(..1000));
-        let state = record::encode(&Wrapper { fleet_record: value }, revision)?;
+        let state = record::encode(&Envelope { fleet_record: value }, revision)?;
         let change = Change { state, lease, ..Change::default() };
         Ok(matches!(store.commit(&self.key, self.version, &change).await?, Commit::Done { .. }))
     }

@@ -267,10 +267,7 @@ impl Migration<'_> {
                     self.new.on(key, async |link| link.update_reserved(put).await).await?;
                 }
             }
-            let open = |txn: &mut Txn| {
-                txn.receive(state, coming);
-                Ok(())
-            };
+            let open = |txn: &mut Txn| txn.receive(state, coming);
             self.new.on(key, async |link| link.update_reserved(open).await).await?;
         }
         self.moved.insert(key.clone());

@@ -24,7 +24,7 @@ use nix::time::ClockId;
 use nix::unistd::{Pid, getpgid, getpid, getppid, setpgid};
 
 use super::channel::{Channel, Event};
-use super::launch::Launch;
+use super::launch::JobStart;
 use super::nesting;
 use super::spec::{Ending, Order, Survivor, Usage};
 use super::sys::{self, Zombie};
@@ -34,7 +34,7 @@ use crate::clock::Moment;
 use crate::procfs;
 
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
-pub fn run(launch: Launch, cronlock: Pid, channel: &Channel<Event, Order>) {
+pub fn run(launch: JobStart, cronlock: Pid, channel: &Channel<Event, Order>) {
     match Guard::start(launch, cronlock, channel) {
         Ok(Some(guard)) => channel.send(&Event::Ended(guard.watch())),
         Ok(None) => channel.send(&Event::Ended(Ending::TOO_LATE)),
@@ -58,7 +58,7 @@ struct Guard<'a> {
 impl<'a> Guard<'a> {
     /// `None` if the lease is too far gone to start on.
     fn start(
-        launch: Launch<'a>,
+        launch: JobStart<'a>,
         cronlock: Pid,
         channel: &'a Channel<Event, Order>,
     ) -> io::Result<Option<Self>> {

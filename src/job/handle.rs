@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::capture::{Capture, Pipes};
 use super::channel::{self, Channel, Event};
-use super::launch::Launch;
+use super::launch::JobStart;
 use super::program::Program;
 use super::spec::{Cause, Ending, Order, Spec, Streams, Survivor};
 use super::supervisor::{Guarded, Supervisor};
@@ -53,7 +53,7 @@ impl<'a> Job<'a> {
 
         let (cronlock, started) = (getpid(), Moment::now());
         let foreground = spec.is_last && Terminal::is_ours_alone();
-        let launch = Launch { program, spec, inherited: supervisor.inherited, writers, foreground };
+        let launch = JobStart { program, spec, inherited: supervisor.inherited, writers, foreground };
         let pid = sys::fork(|| guard::run(launch, cronlock, &guards))?;
         let guard = Rc::new(Guarded { pid, channel, command: Cell::new(None), has_ended: Cell::new(false) });
         supervisor.guards.borrow_mut().push(guard.clone());

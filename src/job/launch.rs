@@ -13,7 +13,7 @@ use super::spec::{Spec, Streams};
 use super::sys::{Exec, Inherited};
 use super::tripwire::Tripwire;
 
-pub struct Launch<'a> {
+pub struct JobStart<'a> {
     pub program: &'a Program,
     pub spec: &'a Spec,
     pub inherited: Inherited,
@@ -23,7 +23,7 @@ pub struct Launch<'a> {
     pub foreground: bool,
 }
 
-impl Launch<'_> {
+impl JobStart<'_> {
     /// Starts the command in `group`, and gives its id.
     pub fn spawn(self, group: Pid, tripwire: &Tripwire) -> io::Result<i32> {
         let program = self.program;

@@ -21,6 +21,6 @@ pub mod watchdog;
 
 pub use self::handle::Job;
 pub use self::program::Program;
-pub use self::spec::{Cause, Ending, Order, Spec, Streams, Survivor, Usage, Variables};
+pub use self::spec::{Cause, Ending, EnvChanges, Order, Spec, Streams, Survivor, Usage};
 pub use self::supervisor::{Supervisor, exit_like};
 pub use self::sys::in_new_session;

@@ -8,10 +8,10 @@ use crate::exit::Status;
 use crate::timing::Deadline;
 
 /// Changes to our own environment. `None` removes the variable.
-pub type Variables = Vec<(&'static str, Option<String>)>;
+pub type EnvChanges = Vec<(&'static str, Option<String>)>;
 
 pub struct Spec {
-    pub variables: Variables,
+    pub variables: EnvChanges,
     pub streams: Streams,
     /// Nothing is to follow this job, so cronlock need not see a Ctrl-C itself.
     pub is_last: bool,
@@ -19,6 +19,8 @@ pub struct Spec {
     pub deadline: Option<Deadline>,
     /// The deadline only keeps the job from starting, and does not end it.
     pub outlives_lease: bool,
+    /// What the command leaves running is part of the job even if it ended by itself.
+    pub ends_leftovers: bool,
     pub timeout: Option<Duration>,
     /// From TERM to KILL.
     pub kill_after: Duration,

@@ -47,6 +47,7 @@ pub enum Action {
 
 pub struct Watchdog {
     kill_after: Duration,
+    ends_leftovers: bool,
     deadline: Option<Deadline>,
     timeout_at: Option<Moment>,
     kill_at: Option<Moment>,
@@ -68,6 +69,7 @@ impl Watchdog {
         }
         Some(Self {
             kill_after: spec.kill_after,
+            ends_leftovers: spec.ends_leftovers,
             deadline: spec.deadline.filter(|_| !spec.outlives_lease),
             timeout_at: spec.timeout.map(|timeout| now + timeout),
             kill_at: None,
@@ -102,6 +104,9 @@ impl Watchdog {
                 // A command that did not end by itself may leave children that are still at its work.
                 let was_signalled = self.signalled_until.is_some_and(|until| now < until);
                 if was_signalled || is_death_by_signal(status) {
+                    self.kill_by(now + self.kill_after);
+                } else if self.ends_leftovers && self.kill_at.is_none() {
+                    actions.push(Action::SignalTree(vec![SIGTERM, SIGCONT]));
                     self.kill_by(now + self.kill_after);
                 }
             }
@@ -219,6 +224,7 @@ mod tests {
             is_last: true,
             deadline: Some(renewed_at(0)),
             outlives_lease: false,
+            ends_leftovers: false,
             timeout: timeout.map(Duration::from_secs),
             kill_after: Duration::from_secs(20),
         }

@@ -10,7 +10,7 @@ use super::host::Finished;
 use super::ping::{PingResult, Pings};
 use super::plan::Plan;
 use crate::exit::Status;
-use crate::job::{Job, Program, Spec, Streams, Supervisor, Variables};
+use crate::job::{EnvChanges, Job, Program, Spec, Streams, Supervisor};
 use crate::lock::{ClaimId, Excerpt, Outcome, Report};
 use crate::log::Log;
 
@@ -59,7 +59,7 @@ impl<'a> Alerts<'a> {
         &self,
         pings: Option<Pings>,
         finished: &Finished,
-        variables: Variables,
+        variables: EnvChanges,
         log: &Log,
     ) {
         let mut report = finished.report.clone();
@@ -99,7 +99,7 @@ impl<'a> Alerts<'a> {
         );
     }
 
-    async fn call_hook(&self, report: &Report, variables: Variables, log: &Log) {
+    async fn call_hook(&self, report: &Report, variables: EnvChanges, log: &Log) {
         if let Some(text) = &self.plan.alerts.on_failure
             && report.outcome.is_failure()
         {
@@ -108,7 +108,7 @@ impl<'a> Alerts<'a> {
     }
 
     /// Those that do not apply are removed, so that none leaks in from an outer run.
-    fn variables_of_no_run(&self, run_id: Uuid) -> Variables {
+    fn variables_of_no_run(&self, run_id: Uuid) -> EnvChanges {
         let firing = self.plan.request.claim_id().and_then(ClaimId::firing);
         vec![
             ("CRONLOCK_KEY", Some(self.plan.key.to_string())),
@@ -134,7 +134,7 @@ async fn run_hook(
     text: &OsStr,
     report: &Report,
     node: &str,
-    mut variables: Variables,
+    mut variables: EnvChanges,
     supervisor: &Supervisor,
     log: &Log,
 ) {
@@ -150,6 +150,7 @@ async fn run_hook(
         is_last: false,
         deadline: None,
         outlives_lease: false,
+        ends_leftovers: false,
         timeout: Some(HOOK_TIMEOUT),
         kill_after: HOOK_KILL_AFTER,
     };

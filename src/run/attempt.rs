@@ -12,7 +12,7 @@ use super::host::{Finished, Host, RunningJob};
 use super::plan::Plan;
 use super::scope::LockScope;
 use crate::exit::{Exit, Result, Status};
-use crate::job::{Cause, Ending, Order, Spec, Streams, Survivor, Variables};
+use crate::job::{Cause, Ending, EnvChanges, Order, Spec, Streams, Survivor};
 use crate::lock::{Excerpt, FIRST_OUTPUT_AFTER, Held, LeaseEvent, Link, Loss, Outcome, Report, Retries, Run};
 use crate::log::Log;
 use crate::store::Fault;
@@ -124,6 +124,8 @@ impl<'a, H: Host> Attempts<'a, H> {
             is_last: policy.retries == 0 && request.mode.shards().is_none() && !request.keep_running,
             deadline: held.as_ref().map(|held| held.deadline()),
             outlives_lease: policy.outlives_lease,
+            // A worker is started again, and must then be the only copy.
+            ends_leftovers: request.keep_running,
             timeout: policy.timeout,
             kill_after: policy.kill_after,
         };
@@ -300,7 +302,7 @@ impl<'a, H: Host> Attempts<'a, H> {
     }
 
     /// Variables that do not apply are removed, so that none leaks in from an outer run.
-    pub fn variables(&self) -> Variables {
+    pub fn variables(&self) -> EnvChanges {
         let (request, run) = (&self.plan.request, self.covered_by.as_ref());
         let firing = run
             .and_then(|run| run.claim_id.as_ref())

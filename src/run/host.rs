@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::clock::Moment;
 use crate::exit::{Exit, Result, Status};
-use crate::job::{Ending, Order, Spec, Survivor, Usage, Variables};
+use crate::job::{Ending, EnvChanges, Order, Spec, Survivor, Usage};
 use crate::lock::{Excerpt, Miss, Outcome, Report, Request};
 use crate::log::Log;
 
@@ -39,7 +39,7 @@ pub trait Host {
     fn run_started(&self, run_id: Uuid) -> Self::Alerts;
 
     /// The key has been given back by now, unless the store is away. `variables` are the job's.
-    async fn run_ended(&self, alerts: Self::Alerts, finished: &Finished, variables: Variables, log: &Log);
+    async fn run_ended(&self, alerts: Self::Alerts, finished: &Finished, variables: EnvChanges, log: &Log);
 }
 
 /// A job under its guard.

@@ -15,7 +15,7 @@ use super::unstarted::leave_to_others;
 use crate::clock::Moment;
 use crate::exit::{Error, Exit, OrExit, Result, Status};
 use crate::firing::Caller;
-use crate::job::{Ending, Job, Order, Program, Spec, Supervisor, Survivor, Variables};
+use crate::job::{Ending, EnvChanges, Job, Order, Program, Spec, Supervisor, Survivor};
 use crate::lock::{Excerpt, Request};
 use crate::log::Log;
 
@@ -116,7 +116,7 @@ impl Host for Linux<'_> {
         self.alerts.run_started(run_id)
     }
 
-    async fn run_ended(&self, pings: Option<Pings>, finished: &Finished, variables: Variables, log: &Log) {
+    async fn run_ended(&self, pings: Option<Pings>, finished: &Finished, variables: EnvChanges, log: &Log) {
         self.alerts.run_ended(pings, finished, variables, log).await;
     }
 }

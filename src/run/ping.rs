@@ -55,13 +55,13 @@ impl PingResult {
 }
 
 /// Where the pings of one run go.
-struct Check {
+struct PingTarget {
     template: String,
     key: String,
     run_id: Uuid,
 }
 
-impl Check {
+impl PingTarget {
     fn states_result(&self) -> bool {
         RESULT_FIELDS.iter().any(|field| self.template.contains(field))
     }
@@ -149,7 +149,7 @@ impl Pings {
 
     fn spawn(url: &PingUrl, key: &str, run_id: Uuid, has_started: bool) -> Self {
         let ((result, ended), (report, answer)) = (oneshot::channel(), oneshot::channel());
-        let check = Check { template: url.0.clone(), key: key.into(), run_id };
+        let check = PingTarget { template: url.0.clone(), key: key.into(), run_id };
         // If there is no thread, `report` is dropped and `finish` says so.
         let _ = thread::Builder::new().spawn(move || {
             let start = if has_started { check.send(None) } else { Ok(()) };
@@ -174,7 +174,7 @@ mod tests {
     /// Those of a start, a success and a failure, without the host. `ID` is the run's.
     fn urls(path: &str, key: &str) -> Vec<String> {
         let template = PingUrl::parse(&format!("http://h{path}")).unwrap().0;
-        let check = Check { template, key: key.into(), run_id: Uuid::nil() };
+        let check = PingTarget { template, key: key.into(), run_id: Uuid::nil() };
         let output = Excerpt { text: "a&b {key}\n".into(), skipped: 0 };
         let results = [None, Some(0), Some(3)]
             .map(|code| code.map(|exit_code| PingResult { exit_code, output: output.clone() }));

@@ -130,7 +130,7 @@ impl World {
                 let (old, mut orders) = (read(&self.key, &[]).state, Orders::default());
                 orders.arrival = Some(move_order(self.key.now));
                 self.key = Snapshot { now: self.key.now, ..Snapshot::default() };
-                self.steer(|txn| txn.receive(&old, &orders));
+                self.steer(|txn| txn.receive(&old, &orders).unwrap());
             }
             ["stop"] => self.steer(|txn| _ = txn.ask_to_stop("operator", |_| true)),
             ["result", claim] => {

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use cronlock::clock::Moment;
-use cronlock::job::Variables;
+use cronlock::job::EnvChanges;
 use cronlock::lock::{Mode, Outcome, Wait};
 use uuid::Uuid;
 
@@ -83,7 +83,7 @@ impl Checker {
         call: Call,
         mode: &Mode,
         asked: Moment,
-        variables: &Variables,
+        variables: &EnvChanges,
     ) -> usize {
         let text = |name: &str| variables.iter().find(|(other, _)| *other == name).unwrap().1.clone();
         let mut jobs = self.jobs.borrow_mut();

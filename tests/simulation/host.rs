@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use cronlock::clock::Moment;
 use cronlock::exit::{Exit, Result};
-use cronlock::job::{Spec, Variables};
+use cronlock::job::{EnvChanges, Spec};
 use cronlock::lock::{Mode, Outcome, Request, Skip};
 use cronlock::log::{Level, Log};
 use cronlock::run::{Conclusion, Finished, Host, Runner};
@@ -185,7 +185,7 @@ impl Host for Machine<'_> {
         run_id
     }
 
-    async fn run_ended(&self, run_id: Uuid, finished: &Finished, _: Variables, _: &Log) {
+    async fn run_ended(&self, run_id: Uuid, finished: &Finished, _: EnvChanges, _: &Log) {
         let Finished { report, is_recorded, has_started, .. } = finished;
         // A shutdown counts as a death.
         let is_cut_off = report.interrupted && report.outcome == Outcome::Failed;

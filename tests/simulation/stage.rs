@@ -7,7 +7,7 @@ use std::time::Duration;
 use cronlock::clock::Moment;
 use cronlock::exit::{Result, Status};
 use cronlock::firing::Caller;
-use cronlock::job::{Cause, Ending, Order, Spec, Survivor, Variables};
+use cronlock::job::{Cause, Ending, EnvChanges, Order, Spec, Survivor};
 use cronlock::lock::{ByHand, ClaimRequest, Evidence, Excerpt, Link, Request, Run, Txn};
 use cronlock::log::{Level, Log};
 use cronlock::run::task::Task;
@@ -169,7 +169,7 @@ impl Host for Machine<'_> {
 
     fn run_started(&self, _: Uuid) {}
 
-    async fn run_ended(&self, (): (), _: &Finished, _: Variables, _: &Log) {}
+    async fn run_ended(&self, (): (), _: &Finished, _: EnvChanges, _: &Log) {}
 }
 
 /// A job that obeys TERM at once.

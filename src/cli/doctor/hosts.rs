@@ -1,6 +1,6 @@
 //! Whether the hosts make one fleet.
 
-use super::Check;
+use super::check::Check;
 use crate::backend::Backend;
 use crate::fleet::{Fleet, ProblemKind};
 use crate::store::open::LOCAL;

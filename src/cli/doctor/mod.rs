@@ -1,17 +1,16 @@
 //! `cronlock doctor`.
 
+mod check;
 mod hosts;
 mod probe;
 mod settings;
 
-use std::fmt::Display;
-
 use clap::{ArgMatches, Args};
-use serde::Serialize;
 
+use self::check::Check;
 use self::settings::Setup;
 use crate::cli::command::{Subcommand, block_on, parse, unused_key};
-use crate::cli::output::{Cell, Colour, Form, table};
+use crate::cli::output::{Form, table};
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
 use crate::fleet::Fleet;
@@ -34,40 +33,6 @@ struct Arguments {
 
     #[command(flatten)]
     backend: BackendArgs,
-}
-
-/// One thing that was looked at.
-#[derive(Serialize)]
-struct Check {
-    check: String,
-    ok: bool,
-    detail: String,
-    /// Where a setting came from.
-    source: Option<String>,
-    remedy: Option<String>,
-}
-
-impl Check {
-    fn new(name: &str, detail: impl Display) -> Self {
-        Self { check: name.into(), ok: true, detail: detail.to_string(), source: None, remedy: None }
-    }
-
-    fn needs(self, remedy: impl Display) -> Self {
-        Self { ok: false, remedy: Some(remedy.to_string()), ..self }
-    }
-
-    fn rows(&self) -> impl Iterator<Item = [Cell; 3]> {
-        let (word, colour) = if self.ok { ("ok", Colour::Green) } else { ("PROBLEM", Colour::Red) };
-        let source = self.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
-        let first = [
-            Cell::new(&self.check),
-            Cell::new(word).coloured(colour),
-            Cell::new(self.detail.clone() + &source),
-        ];
-        let remedy =
-            |remedy| [Cell::default(), Cell::new("remedy").coloured(Colour::Yellow), Cell::new(remedy)];
-        [first].into_iter().chain(self.remedy.as_ref().map(remedy))
-    }
 }
 
 fn main(matches: &ArgMatches) -> Result<Status> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use uuid::Uuid;
 
-use super::Check;
+use super::check::Check;
 use crate::fleet::{Forgotten, Record, Search, Since, search_all};
 use crate::lock::rules::Edit;
 use crate::lock::{Acquired, Failure, Link, Lock, Outcome, Report, Request, Who};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 
-use super::Check;
+use super::check::Check;
 use crate::backend::Backend;
 use crate::config::file::Config;
 use crate::config::layer::{CONFIG_VARIABLE, Layer, Source};

@@ -68,13 +68,13 @@ fn name_in_mail(job: &Stat) -> Option<String> {
 }
 
 #[derive(Clone, Copy)]
-struct Line<'a> {
+struct AnacronLine<'a> {
     period: &'a str,
     name: &'a str,
     command: &'a str,
 }
 
-impl<'a> Line<'a> {
+impl<'a> AnacronLine<'a> {
     /// `PERIOD DELAY NAME COMMAND`.
     fn parse(text: &'a str) -> Option<Self> {
         let field = |text: &'a str| text.trim_start().split_once([' ', '\t']);
@@ -103,9 +103,9 @@ impl<'a> Line<'a> {
 }
 
 /// The line that has this name, or else this command. Any will do of several with one period.
-fn find<'a>(table: &'a str, name: Option<&str>, command: Option<&str>) -> Result<Line<'a>> {
-    let mut lines: Vec<_> = table.lines().filter_map(Line::parse).collect();
-    let has_command = |line: &Line| Some(line.command) == command.map(str::trim);
+fn find<'a>(table: &'a str, name: Option<&str>, command: Option<&str>) -> Result<AnacronLine<'a>> {
+    let mut lines: Vec<_> = table.lines().filter_map(AnacronLine::parse).collect();
+    let has_command = |line: &AnacronLine| Some(line.command) == command.map(str::trim);
     if let Some(name) = name {
         lines.retain(|line| line.name == name);
     } else if lines.iter().any(has_command) {

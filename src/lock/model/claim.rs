@@ -120,6 +120,15 @@ impl Claim {
         self.next.saturating_sub(self.undone.len().try_into().unwrap_or(u32::MAX))
     }
 
+    /// How many shards no run has started.
+    pub fn untried(&self) -> u32 {
+        let given_back = self.undone.iter().filter(|undone| undone.shard.attempts == 0).count();
+        self.mode
+            .shard_count()
+            .saturating_sub(self.next)
+            .saturating_add(given_back.try_into().unwrap_or(u32::MAX))
+    }
+
     /// Whether every run that took a shard has given it back unstarted.
     pub fn is_unused(&self) -> bool {
         self.taken() == 0 && self.undone.iter().all(|undone| undone.shard.attempts == 0)

@@ -161,6 +161,7 @@ impl<'a> Candidate<'a> {
         state.refuse_if_moving()?;
         let claim = self.claim_in_force(txn)?;
         if claim.is_none()
+            && !request.is_forced()
             && let Some(skip) = self.run_under_another_name(txn)?
         {
             return Ok(Verdict::Skip(skip));

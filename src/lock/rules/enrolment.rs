@@ -39,6 +39,8 @@ impl Candidate<'_> {
             } else {
                 txn.note_firing(claiming)?;
                 firing::claim_alias(txn, claiming, &claim)?;
+            }
+            if !is_backfill {
                 firing::mark_zone(&mut txn.state, request);
             }
             txn.state.claims.insert(name, claim);

@@ -75,6 +75,7 @@ impl Txn {
     /// Moves the key's calendar on to a firing that has come, and records those before it that did not.
     pub(super) fn note_firing(&mut self, claiming: &ClaimRequest) -> Result<()> {
         let Some(firing) = claiming.id.firing() else { return Ok(()) };
+        self.record_untried_shards(|earlier| earlier < firing)?;
         let Some(timetable) = &claiming.timetable else {
             // A launch that fits no stored schedule shows that the schedule has changed.
             if claiming.evidence == Some(Evidence::Minute) {
@@ -123,6 +124,31 @@ impl Txn {
             self.state.tally.note_missed(last);
         }
         self.add_miss(absent)
+    }
+
+    /// Records the `chosen` firings that were begun, and left with shards that nobody has run or is
+    /// running. A claim counts as a firing that was served, so nothing else would show them.
+    pub(super) fn record_untried_shards(&mut self, chosen: impl Fn(Timestamp) -> bool) -> Result<()> {
+        for (name, claim) in self.state.resting_claims() {
+            let Some(firing) = ClaimId::firing_of_entry(&name).filter(|firing| chosen(*firing)) else {
+                continue;
+            };
+            let is_awaited =
+                self.state.queue.iter().any(|waiter| waiter.claim_id == Some(ClaimId::Firing(firing)));
+            if claim.untried() == 0
+                || claim.is_unused()
+                || is_awaited
+                || !self.state.tally.note_missed(firing)
+            {
+                continue;
+            }
+            let mut run = Run::absent(Series { first: firing, count: 1 }, firing);
+            run.reason =
+                Some(format!("{} of {} shards were not run", claim.untried(), claim.mode.shard_count()));
+            (run.outcome, run.node, run.started) = (Outcome::Missed, claim.node, self.now);
+            self.add_miss(run)?;
+        }
+        Ok(())
     }
 
     /// Misses of one kind in a row share a line, so that they cannot push real runs out of the history.

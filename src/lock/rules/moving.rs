@@ -76,7 +76,7 @@ impl Txn {
 
     /// Opens a key in the new store, with the state that it was barred with in the old one. `orders`
     /// are those of the new store.
-    pub fn receive(&mut self, old: &State, orders: &Orders) {
+    pub fn receive(&mut self, old: &State, orders: &Orders) -> Result<()> {
         self.wake.extend(self.state.queue.iter().map(|waiter| waiter.run_id));
         let mut orders = orders.clone();
         orders.arrival.iter_mut().for_each(|arrival| arrival.is_done = true);
@@ -85,5 +85,7 @@ impl Txn {
         self.state.queue.clear();
         self.state.orders = Some(orders);
         self.state.set_own_pause(old.own_pause().cloned(), self.now);
+        // The move stopped the hosts between two shards.
+        self.record_untried_shards(|_| true)
     }
 }

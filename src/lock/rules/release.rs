@@ -62,6 +62,10 @@ pub fn release(txn: &mut Txn, request: &Request, ours: &Holder, report: &Report)
     txn.take_holder(run_id);
     txn.retire(&mut holder)?;
     report.store_output(txn, &holder.run)?;
+    if report.interrupted {
+        // This call takes no further shard.
+        txn.record_untried_shards(|firing| Some(firing) == holder.run.firing())?;
+    }
     Ok(apply_breaker(txn, &holder.run, request.breaker))
 }
 

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::entries::Entries;
 use super::objects::FetchedHead;
-use crate::clock::later;
+use crate::clock::{between, later};
 use crate::store::record::Unknown;
 use crate::store::{Fault, Lease, LeaseId, Result, Snapshot, Version};
 
@@ -120,6 +120,11 @@ impl Head {
             now,
             state: self.state.clone(),
             leases: self.leases.keys().copied().collect(),
+            time_left: self
+                .leases
+                .iter()
+                .filter_map(|(id, term)| Some((*id, between(now, later(term.since?, term.ttl)))))
+                .collect(),
             ..Snapshot::default()
         }
     }

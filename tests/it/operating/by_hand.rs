@@ -75,3 +75,16 @@ fn the_deploy_recipe_is_green_only_for_a_commit_that_is_deployed() {
     assert_eq!([deploy("a"), deploy("b")], [0, 75]);
     assert_eq!(site.log().len(), 2);
 }
+
+#[test]
+fn a_run_by_hand_counts_for_hosts_in_other_zones() {
+    let site = Site::local();
+    let run = |zone: &str, flags: &str| {
+        site.shell(&format!(
+            "TZ={zone} cronlock run --key k --node {zone} --schedule @yearly {flags} -- true"
+        ))
+    };
+    run("UTC", "--force").ok();
+    run("UTC-3", "").says(75, "has already run this time of the day");
+    run("UTC-3", "--force").ok();
+}

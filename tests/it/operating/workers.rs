@@ -51,3 +51,18 @@ fn a_standby_that_was_killed_is_replaced_at_once() {
     let _b = site.spawn(&mut site.worker("b", "--keep-running"));
     wait_until("the new standby", || site.state().queue.iter().any(|waiter| waiter.run_id != first));
 }
+
+#[test]
+fn what_a_worker_leaves_running_is_ended_before_the_next_copy_starts() {
+    let site = Site::local();
+    site.write(
+        "worker",
+        "flock -n mutex sh -c 'echo up >> log; touch held; exec sleep 100' || echo overlap >> log",
+    );
+    let _worker =
+        site.spawn(&mut site.command(
+            "run --key k --keep-running -c 'sh worker & until rm held; do sleep 0.05; done; exit 1'",
+        ));
+    wait_until("a second copy", || site.log().len() >= 2);
+    assert_eq!(site.log()[..2], ["up", "up"]);
+}

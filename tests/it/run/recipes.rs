@@ -28,7 +28,11 @@ fn a_script_locks_itself_however_it_is_started() {
 #[test]
 fn crontab_lines_do_not_count_on_crons_path() {
     let lines = [GUIDE, SCHEDULING, OPERATING].into_iter().flat_map(str::lines);
-    let lines: Vec<_> = lines.filter(|line| line.contains(" * * *  ")).collect();
+    let lines: Vec<_> = lines
+        .filter(|line| {
+            line.contains(" * * *  ") && line.starts_with(|c: char| c == '*' || c.is_ascii_digit())
+        })
+        .collect();
     assert!(!lines.is_empty());
     for line in lines {
         assert!(line.contains(INSTALLED) && !line.contains(" cronlock run"), "{line}");
