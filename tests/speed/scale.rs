@@ -100,7 +100,7 @@ pub fn many_keys() {
         for keys in [1..1000, 1000..10_000] {
             copy_key(&full, keys.clone());
             print!("{name}, {} keys:", keys.end);
-            for line in ["status", "status --json", "history", "history job-7"] {
+            for line in ["status", "status --json", "watch --on-event true", "history", "history job-7"] {
                 print!(
                     " {line} {:.0} ms,",
                     median((0..5).map(|_| time(&mut command(&full, &format!("cronlock {line}")), 0)))
