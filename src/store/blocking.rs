@@ -38,6 +38,11 @@ pub trait Driver {
         Ok(())
     }
 
+    /// Asked each time that [`Server::IDLE_LIMIT`] passes without a call.
+    fn may_hang_up(&mut self) -> bool {
+        true
+    }
+
     /// Calls `notify` once it is listening, and again whenever a commit wakes the lease, until
     /// `notify` returns false. A commit that wakes a lease and also ends it still notifies.
     fn listen(&mut self, _key: &str, _lease: LeaseId, _notify: &dyn Fn() -> bool) -> Result<()> {
@@ -146,10 +151,21 @@ fn serve<S: Server>(server: &S, attempt: usize, calls: &mpsc::Receiver<DriverCal
             if !call(driver.as_mut().map_err(|fault| fault.clone())) {
                 return;
             }
-            next = match S::IDLE_LIMIT {
-                Some(limit) => calls.recv_timeout(limit).ok(),
-                None => calls.recv().ok(),
-            };
+            next = driver.as_mut().ok().and_then(|driver| next_call::<S>(driver, calls));
+        }
+    }
+}
+
+/// `None` once it is time to hang up.
+fn next_call<S: Server>(
+    driver: &mut S::Driver,
+    calls: &mpsc::Receiver<DriverCall<S::Driver>>,
+) -> Option<DriverCall<S::Driver>> {
+    let Some(limit) = S::IDLE_LIMIT else { return calls.recv().ok() };
+    loop {
+        match calls.recv_timeout(limit) {
+            Err(mpsc::RecvTimeoutError::Timeout) if !driver.may_hang_up() => {}
+            call => return call.ok(),
         }
     }
 }

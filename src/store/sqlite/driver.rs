@@ -170,6 +170,16 @@ impl Driver for Sqlite {
         self.snapshots("substr(key, 1, length(?1)) = ?1", "")
     }
 
+    /// Having put a removed file back, it keeps that open until the listener has had time to open it.
+    /// Otherwise a second removal would find it in use by nobody, and would be a fresh start.
+    fn may_hang_up(&mut self) -> bool {
+        let must_stay = self.has_lease && !self.file.is_in_place();
+        if must_stay {
+            let _ = self.file.follow();
+        }
+        !must_stay
+    }
+
     fn listen(&mut self, _key: &str, lease: LeaseId, notify: &dyn Fn() -> bool) -> Result<()> {
         let socket = notifier(lease)
             .and_then(|address| UnixDatagram::bind_addr(&address))

@@ -43,7 +43,7 @@ impl SqlitePath {
     pub fn open(&self) -> Result<SqliteFile> {
         let path = self.prepare().map_err(|cause| self.cannot("open", cause))?;
         if find_all(&path).is_some() {
-            return SqliteFile::open(self, path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE);
+            return SqliteFile::open(self, path, existing_only());
         }
         if let Some(pid) = user_of_removed(&path) {
             return Err(Fault::unreachable(format!(
@@ -126,7 +126,8 @@ impl SqliteFile {
         if find_all(&self.path).is_none() && !self.was_replaced() {
             self.put_back().map_err(|cause| self.origin.cannot("put back", cause))?;
         }
-        let successor = Self::open(&self.origin, self.path.clone(), OpenFlags::default())?;
+        // If it has been removed once more, an empty file must not take its place.
+        let successor = Self::open(&self.origin, self.path.clone(), existing_only())?;
         drop(lock);
         *self = successor;
         Ok(())
@@ -154,6 +155,10 @@ impl SqliteFile {
         }
         Ok(fs::rename(copy, &self.path)?)
     }
+}
+
+fn existing_only() -> OpenFlags {
+    OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE
 }
 
 fn removed() -> Fault {
