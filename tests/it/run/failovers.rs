@@ -22,6 +22,9 @@ pub fn a_firing_and_a_waiter_sit_out_an_outage_that_fails_a_call_by_hand(backend
     let holder = site.start_worker("a", "");
     let waiter = run("--key k --ttl 4 --wait -- true");
     wait_until("the waiter", || site.state().queue.len() == 1);
+    // It is listed before it hears so, and with sentinels hearing takes a few more round trips.
+    let when_listed = relay.round_trips();
+    wait_until("the waiter to settle", || relay.round_trips() > when_listed + 5);
 
     relay.set(Condition::Refusing);
     let hosts = ["b", "c"]
