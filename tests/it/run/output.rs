@@ -38,7 +38,8 @@ fn output_is_seen_live_and_outlives_its_host(backend: &Backend) {
 
     let dead = site.runs().remove(0);
     let kept = || site.look(async |link| link.output(&dead).await.unwrap());
-    site.call("run --key k -- true").exits(0);
+    // The members of a quorum let a lease go at slightly different times.
+    site.call("run --key k --wait -- true").exits(0);
     assert_eq!(kept().as_deref(), Some("one *** two\n"));
     site.call("run --key k -- true").exits(0);
     assert_eq!(kept(), None);
