@@ -110,7 +110,8 @@ pub fn outer_lineage() -> Vec<Stat> {
     }
 }
 
-fn ancestors(first: Option<Stat>) -> Vec<Stat> {
+/// `first`, then its parent, and so on.
+pub fn ancestors(first: Option<Stat>) -> Vec<Stat> {
     std::iter::successors(first, |child| Stat::of(child.parent)).take(MAX_ANCESTORS).collect()
 }
 

@@ -268,10 +268,26 @@ fn is_set(name: &str) -> bool {
     env::var_os(name).is_some_and(|value| !["", "false", "0", "unknown"].iter().any(|no| value == *no))
 }
 
+/// A script that leaves us in the background and ends has us adopted by init. If the line's shell
+/// is still there, it leads our session, and the way up to cron goes on from it.
+fn lineage_as_launched() -> Vec<Stat> {
+    let mut lineage = procfs::outer_lineage();
+    let is_adopted = |pair: &[Stat]| pair[0].session != pair[1].session && pair[0].session != pair[0].pid;
+    if let Some(adopted) = lineage.windows(2).position(is_adopted)
+        && !lineage.iter().any(daemon::is_cron)
+    {
+        let from_leader = procfs::ancestors(Stat::of(lineage[adopted].session));
+        if from_leader.iter().skip(1).any(daemon::is_cron) {
+            lineage.splice(adopted + 1.., from_leader);
+        }
+    }
+    lineage
+}
+
 fn with_facts<T>(look: impl FnOnce(&ProcessFacts) -> T) -> T {
     let (uptime, now) = (Moment::now(), Timestamp::now());
     look(&ProcessFacts {
-        lineage: &procfs::outer_lineage(),
+        lineage: &lineage_as_launched(),
         is_set: &is_set,
         is_alive: &|pid| Stat::of(pid).is_some_and(|stat| !stat.is_zombie),
         is_crons_session: &daemon::is_in_session,

@@ -56,12 +56,21 @@ fn a_late_cron_claims_the_minute_that_it_was_meant_for() {
             site.path("").display()
         ),
     );
-    site.shell("chmod +x script detaches").ok();
+    // Its call starts once the script has ended, and before the line has.
+    site.write(
+        "adopted",
+        format!(
+            "#!/bin/sh\ncd {}\n(sleep 0.5; exec ./cronlock run --key adopted-$1 -- ./job adopted-$1) &\n",
+            site.path("").display()
+        ),
+    );
+    site.shell("chmod +x script detaches adopted").ok();
     let crontab = format!(
         "0 2 * * * RUN --key plain-USER -- JOB plain-USER OUT
          0 2 * * * cd /tmp && nice RUN --key ampersand-USER -- JOB ampersand-USER OUT &
          0 2 * * * SITE/script USER OUT
          0 2 * * * SITE/detaches USER OUT
+         0 2 * * * SITE/adopted USER OUT; sleep 2
          0 2 * * * {DONE}
          SHELL=/bin/bash
          0 2 * * * RUN --key bash-USER -- JOB bash-USER"
@@ -75,7 +84,8 @@ fn a_late_cron_claims_the_minute_that_it_was_meant_for() {
     });
     late.iter_mut().for_each(|host| host.wait_until_done());
 
-    let jobs = ["plain", "ampersand", "script", "bash", "detached"].map(|job| ("2027-02-01T02:00:00Z", job));
+    let jobs = ["plain", "ampersand", "script", "bash", "detached", "adopted"]
+        .map(|job| ("2027-02-01T02:00:00Z", job));
     assert_eq!(site.read("output"), "");
     assert_ran(&site, &jobs);
     for user in USERS {
