@@ -75,7 +75,10 @@ fn outlasts_mysqldump(options: &str) {
             false
         }
     });
-    server.sql(&take);
+    // A pin that lost to the other is taken once more, and a commit that meets it is rolled back.
+    wait_until("the late commit", || {
+        site.spawn(server.client().args(["app", "--execute", &take])).wait().code() == 0
+    });
     assert_eq!(site.state().running().count(), 2);
     site.write("end", "");
     workers.into_iter().for_each(|worker| drop(worker.wait().ok()));
