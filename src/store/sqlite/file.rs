@@ -32,6 +32,8 @@ const NETWORKED: [FsType; 5] = [
 /// The database, its log and the log's index. They are of use only together.
 const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
 
+const TRIES_FOR_A_TURN: usize = 50;
+
 #[derive(Clone)]
 pub struct SqlitePath {
     pub path: PathBuf,
@@ -42,7 +44,13 @@ pub struct SqlitePath {
 impl SqlitePath {
     pub fn open(&self) -> Result<SqliteFile> {
         let path = self.prepare().map_err(|cause| self.cannot("open", cause))?;
+        // The search below reads all of /proc. A crowd takes turns, so that only its first has to.
+        let turn = match find_all(&path) {
+            Some(_) => None,
+            None => lock_folder_of(&path).ok(),
+        };
         if find_all(&path).is_some() {
+            drop(turn);
             return SqliteFile::open(self, path, existing_only());
         }
         if let Some(pid) = user_of_removed(&path) {
@@ -155,6 +163,18 @@ impl SqliteFile {
         }
         Ok(fs::rename(copy, &self.path)?)
     }
+}
+
+fn lock_folder_of(path: &Path) -> std::io::Result<fs::File> {
+    let folder = fs::File::open(path.parent().unwrap_or(Path::new("/")))?;
+    // The folder may be one that a job has locked for its own ends, so the wait is bounded.
+    for _ in 0..TRIES_FOR_A_TURN {
+        if folder.try_lock().is_ok() || find_all(path).is_some() {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(folder)
 }
 
 fn existing_only() -> OpenFlags {
