@@ -238,13 +238,11 @@ impl Migration<'_> {
         Ok(keys)
     }
 
+    /// It asks again of a key that is known as reserved, since the new store may have lost that.
     async fn reserve(&mut self, key: &Key, coming: &Orders) -> Result<()> {
-        if self.reserved.contains(key) {
-            return Ok(());
-        }
         match self.new.on(key, async |link| link.reserve(coming).await).await? {
             Reservation::Reserved => drop(self.reserved.insert(key.clone())),
-            Reservation::Arrived => {}
+            Reservation::Arrived => drop(self.reserved.remove(key)),
             Reservation::Taken => {
                 return Err(refusal(format!(
                     "{key} has been used in both stores; `cronlock forget` it in one of them, and run this again"
