@@ -33,13 +33,13 @@ pub fn of_twenty_contenders_one_runs(backend: &Backend) {
 
 pub fn a_job_of_five_ttls_is_never_joined(backend: &Backend) {
     let site = Site::on(backend);
-    let holder = site.start_worker("a", "--ttl 3");
-    site.call("run --key k --wait=15s -- true").says(75, "held by a");
+    let holder = site.start_worker("a", "--ttl 6");
+    site.call("run --key k --wait=30s -- true").says(75, "held by a");
     site.end_worker("a");
     holder.wait().ok();
     let token = site.call("run --key k -c 'echo $CRONLOCK_TOKEN'").ok();
     let runs = site.runs();
-    assert!(runs[0].duration().unwrap() >= Duration::from_secs(15));
+    assert!(runs[0].duration().unwrap() >= Duration::from_secs(30));
     assert!(runs[0].token < runs[1].token && runs[1].token == token.trim().parse().ok());
 }
 
