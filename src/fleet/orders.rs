@@ -106,8 +106,11 @@ impl Link {
                 continue;
             }
             let copy = async |link: &mut Self| {
+                // After a conflict, one store of a fallback may show a copy that did not stand.
+                let mut is_needed = false;
                 link.update(&[], |txn| {
-                    Ok(if txn.exists() && txn.adopt(orders) { Edit::Commit(()) } else { Edit::Leave(()) })
+                    is_needed |= txn.adopt(orders);
+                    Ok(if txn.exists() && is_needed { Edit::Commit(()) } else { Edit::Leave(()) })
                 })
                 .await
             };

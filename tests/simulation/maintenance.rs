@@ -80,13 +80,7 @@ fn once_an_order_is_given_it_holds_for_every_key() {
                 sleep(between(0.0..if keys.borrow().len() < 40 { 0.4 } else { 4.0 })).await;
             }
         };
-        // A fallback with a failing store can lose an order for one key, as docs/maintenance.md says.
-        let trouble = async {
-            if !network.is_fallback() {
-                network.make_trouble().await;
-            }
-        };
-        tokio::join!(biased; trouble, operator, join_all((0..HOSTS).map(host)));
+        tokio::join!(biased; make_trouble(&network), operator, join_all((0..HOSTS).map(host)));
         sleep((network.quiet_after() + TTL).since(now()).max(TTL * 3)).await;
 
         let has_run = async |host, key: &str| {

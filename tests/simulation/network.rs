@@ -118,10 +118,6 @@ impl Network {
         if self.buckets.is_empty() { Duration::ZERO } else { EXPIRY_MARGIN + MAX_SERVER_SKEW }
     }
 
-    pub fn is_fallback(&self) -> bool {
-        matches!(self.shape, Shape::Fallback | Shape::InTurn)
-    }
-
     pub fn fails_in_turn(&self) -> bool {
         self.shape == Shape::InTurn
     }
@@ -149,7 +145,7 @@ impl Network {
         };
         Backend {
             members: self.stores.iter().enumerate().map(member).collect(),
-            has_fallback: self.is_fallback(),
+            has_fallback: matches!(self.shape, Shape::Fallback | Shape::InTurn),
             is_unchosen: false,
             node: format!("host{host}"),
             timing: Timing::new(TIMEOUT, TTL),
