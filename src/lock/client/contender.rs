@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::link::Link;
 use super::lock::{Failure, Lock};
 use super::orders::ReadOrders;
+use super::polling;
 use crate::clock::{Moment, between};
 use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
@@ -17,8 +18,7 @@ use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result, Versio
 use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME};
 
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
-const SHORTEST_POLL: Duration = Duration::from_millis(5);
-const LONGEST_POLL: Duration = Duration::from_millis(500);
+const LOOK_WHILE_SETTLING_EVERY: Duration = Duration::from_millis(125);
 
 pub enum End {
     /// With the notifier, if the store is being watched already.
@@ -125,7 +125,7 @@ impl<'a> Contender<'a> {
         let mut txn = self.lock.read(self.link).await?;
         self.candidate.request = self.lock.request();
         if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
-            return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LONGEST_POLL / 4)));
+            return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LOOK_WHILE_SETTLING_EVERY)));
         }
         if !self.link.copy_orders(&mut txn, &mut self.orders).await? {
             return Ok(Step::Again);
@@ -294,7 +294,7 @@ impl<'a> Contender<'a> {
         Ok(())
     }
 
-    /// Without a notifier, looks less often the further back we stand and the longer nothing moves.
+    /// Until a renewal is due, a time that we know of has come, or it is time to poll.
     fn rest(&mut self, txn: &Txn) -> Step {
         let (now, place) = (self.now(), txn.state.place_of(self.candidate.run_id));
         let moved = self.progress.filter(|(before, _)| *before == place).map_or(now, |(_, moved)| moved);
@@ -302,8 +302,7 @@ impl<'a> Contender<'a> {
 
         let (renewed, ttl) = self.queued.unwrap_or((now, self.candidate.request.ttl));
         let renewal = (renewed + LeaseTiming::of(ttl).renew_at).since(now);
-        let places = u32::try_from(place.unwrap_or(0) + 1).unwrap_or(u32::MAX);
-        let poll = (now.since(moved) / 8).clamp(SHORTEST_POLL, LONGEST_POLL).saturating_mul(places);
+        let poll = polling::interval(place, now.since(moved));
         let is_notified = place.is_some()
             && self.watch.as_ref().is_some_and(|watch| watch.notifies)
             && !self.candidate.request.failover;

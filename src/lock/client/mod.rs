@@ -8,6 +8,7 @@ mod link;
 mod lock;
 mod orders;
 mod output;
+mod polling;
 
 pub use self::acquire::{Acquired, Preview};
 pub use self::after::After;
