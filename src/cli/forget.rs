@@ -14,21 +14,21 @@ use crate::lock::{ClaimId, Key};
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "forget",
-    about: "Remove an idle key's records, or let one claim be run again",
+    about: "Remove a job's records, or forget that one firing or id has run",
     arguments: Arguments::augment_args,
     main,
 };
 
 #[derive(Args)]
 struct Arguments {
-    /// The job's key. By itself, its history, output, claims and pause all go
+    /// The job's key. Without --id or --tick, all that is stored about the job is removed
     key: Key,
 
-    /// Forget only that this id has succeeded
+    /// Forget only that this id has succeeded, so that it can run again
     #[arg(long, value_name = "TEXT", value_parser = parse_name, conflicts_with = "tick")]
     id: Option<String>,
 
-    /// Forget only that this firing has run
+    /// Forget only that this firing has run, so that it can run again
     #[arg(long, value_name = "TIME", value_parser = parse_tick)]
     tick: Option<Timestamp>,
 

@@ -17,7 +17,7 @@ use crate::text::span;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "hosts",
-    about: "List the hosts that have a line, and show where they differ",
+    about: "List the hosts that call cronlock, and show where they differ",
     arguments: Arguments::augment_args,
     main,
 };
@@ -28,7 +28,7 @@ const MOST_NOTES: usize = 3;
 struct Arguments {
     /// Stop expecting this host, as it has left the fleet
     ///
-    /// It is listed again if it comes again.
+    /// It is listed again if its cron calls cronlock again.
     #[arg(long, value_name = "NODE", value_parser = parse_name)]
     forget: Option<String>,
 

@@ -28,7 +28,7 @@ use crate::users::group_named;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "init",
-    about: "Test a backend, and write the config file that names it",
+    about: "Test a store, and write the config file that names it",
     arguments: InitArgs::augment_args,
     main,
 };
@@ -36,7 +36,7 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
 #[derive(Args, Clone, Debug)]
 #[command(after_help = "Example:  cronlock init redis://locks.internal")]
 struct InitArgs {
-    /// The backend, or three or more for a quorum
+    /// The store's URL, or three or more for a quorum
     #[arg(value_name = "URL", required = true)]
     urls: Vec<String>,
 
@@ -63,7 +63,7 @@ struct InitArgs {
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// Give up on a backend that has not answered for this long
+    /// Give up on a store that has not answered for this long
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_positive_span)]
     connect_timeout: Duration,
 }

@@ -32,14 +32,15 @@ struct Arguments {
 
     /// The firing to run it for [default: the latest]
     ///
-    /// A date such as 2027-01-31 if the job fires once that day, or a time such as 2027-01-31T02:00.
-    /// Without Z or an offset it is in the zone that the job fires by.
+    /// Write a time such as 2027-01-31T02:00, or only the date if the job fires once that day. Without Z
+    /// or an offset, it is in the time zone of the job's schedule.
     #[arg(long, value_name = "TIME")]
     tick: Option<Tick>,
 
-    /// The line to run, where several have the key or none names it
+    /// The crontab line to run, if several lines have the key or none does
     ///
-    /// Your own crontab is called crontab if only crontab(1) can read it.
+    /// For example /etc/cron.d/app:7. If you can read your own crontab only with `crontab -l`, write
+    /// crontab:7.
     #[arg(long, value_name = "FILE:NUMBER")]
     line: Option<String>,
 }

@@ -11,7 +11,7 @@ use crate::lock::Key;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "resume",
-    about: "Lift a pause, and close the breaker",
+    about: "Let a job run again after `pause` or --breaker has paused it",
     arguments: Arguments::augment_args,
     main,
 };

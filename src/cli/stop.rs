@@ -28,7 +28,7 @@ struct Arguments {
 
     /// Exit 124 if the job is not gone after this long [default: wait until it is]
     ///
-    /// The request stands, and the lock is never freed under a live job.
+    /// The job is still asked to stop, and it keeps the lock until it has ended.
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span)]
     timeout: Option<Duration>,
 

@@ -23,7 +23,7 @@ use crate::schedule::Zone;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
     name: "watch",
-    about: "Tell what has gone wrong or recovered since the last pass, once for the fleet",
+    about: "Send one alert for each job or host that has failed or recovered",
     arguments: Arguments::augment_args,
     main,
 };

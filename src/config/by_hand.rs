@@ -55,7 +55,7 @@ impl Ask {
             Some(ClaimRequest { id: ClaimId::Firing(_), timetable, .. }) => timetable.clone(),
             _ if options.wants_callers_firing() => self.timetable.clone(),
             _ if self.tick.is_none() => return Ok(usual),
-            _ => return Err(Exit::Usage.because("this job claims no firing; leave out --tick")),
+            _ => return Err(Exit::Usage.because("this job has no firings; leave out --tick")),
         };
         let (firing, because) = match (self.tick, &timetable) {
             (Some(tick), Some(timetable)) => {

@@ -25,9 +25,10 @@ const EXAMPLE: &str = "Example:  0 2 * * *  cronlock run --key report -- ./job.s
     disable_help_flag = true
 )]
 pub struct RunArgs {
-    /// The lock's name [default: derived from the command]
+    /// The job's name [default: derived from the command]
     ///
-    /// 1 to 200 bytes without control characters. Jobs with one key never run at once.
+    /// Give a job the same key on every host. Two jobs with one key never run at once. A key has 1 to
+    /// 200 bytes, and no control characters.
     #[arg(short, long)]
     pub key: Option<Key>,
 
@@ -41,7 +42,7 @@ pub struct RunArgs {
     )]
     pub text: Option<OsString>,
 
-    /// Say what would be locked and claimed, and change nothing
+    /// Say whether the job would run and for which firing, and change nothing
     #[arg(long, hide_short_help = true)]
     pub dry_run: bool,
 
@@ -84,10 +85,11 @@ pub struct Options {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Once per firing")]
 pub struct ClaimOptions {
-    /// Run once per firing of this cron expression
+    /// Run once each time that this cron expression is due
     ///
-    /// Five fields, six with seconds first, or @daily and the like. It claims the latest firing,
-    /// so it also catches up a missed one. Under cron it is needed only if cronlock cannot read the line.
+    /// '0 2 * * *' is due every day at 02:00, and each such time is a firing. A call runs the job for
+    /// the latest firing, unless a host has done so already. Write five fields, six with seconds first,
+    /// or a name such as @daily. Under cron you need this only if cronlock cannot read the crontab line.
     #[arg(long, value_name = "EXPR", conflicts_with_all = ["id", "lock_only", "shared"])]
     pub schedule: Option<Schedule>,
 
@@ -101,45 +103,50 @@ pub struct ClaimOptions {
 
     /// Run until it has succeeded once for this text
     ///
-    /// For a commit, an invoice or a migration. A success is remembered for 30 days.
+    /// With --id "$COMMIT", a deploy that failed can be run again, and one that succeeded is skipped.
+    /// A success is remembered for 30 days.
     #[arg(long, value_name = "TEXT", value_parser = parse_name, conflicts_with_all = ["lock_only", "shared"])]
     pub id: Option<String>,
 
-    /// Claim no firing, even under cron: only take turns
+    /// Keep runs from overlapping, but let every host run the job, even under cron
     #[arg(long, hide_short_help = true)]
     pub lock_only: bool,
 
-    /// Run only once this key has succeeded; repeat it for several
+    /// Run only after the job with this key has succeeded; may be repeated
     ///
-    /// It goes by that key's latest firing at or before ours, or with --id by the same id. It waits
-    /// until our next firing, or as long as --wait says. Otherwise the firing is on record as blocked.
+    /// A job at 02:00 with --after extract waits for the 01:00 firing of extract, which is the latest
+    /// up to its own. With --id it waits for the same id. If that fails, or has not succeeded by this
+    /// job's next firing or within --wait, this job does not run and is recorded as blocked.
     #[arg(long, value_name = "KEY", hide_short_help = true)]
     pub after: Vec<Key>,
 
-    /// Run on the host that ran the key of --after
+    /// Run on the host that ran the job named by --after
     #[arg(long, hide_short_help = true)]
     pub same_host: bool,
 
     /// Run for this past firing, unless it has been run
     ///
-    /// A date such as 2027-01-31 if the job fires once that day, or a time such as 2027-01-31T02:00.
-    /// Without Z or an offset it is in the zone that the job fires by. The job gets it in CRONLOCK_TICK.
+    /// Write a time such as 2027-01-31T02:00, or only the date if the job fires once that day. Without Z
+    /// or an offset, it is in the time zone of the job's schedule. The job reads it in CRONLOCK_TICK.
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "lock_only", "shared"], hide_short_help = true)]
     pub tick: Option<Tick>,
 
-    /// Run although the firing or id is used up, or the key is paused
+    /// Run even if the firing or id has already run, or the job is paused
     ///
-    /// It is for the job's latest firing, unless --tick names another. It never runs beside a live holder.
+    /// The run counts for the job's latest firing, unless --tick names another. It still does not start
+    /// while another run has the lock.
     #[arg(long, hide_short_help = true)]
     pub force: bool,
 }
 
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Lease and limits")]
+#[command(next_help_heading = "Time limits and outages")]
 pub struct LeaseOptions {
-    /// How long a dead holder blocks the key [default: half the job's period, from 60s to 5m]
+    /// How long the lock outlasts a host that died [default: half the job's period, from 60s to 5m]
     ///
-    /// Without a known period, and with --failover, the default is 60s. From 1s to 24h. The job may run for any time. An outage under half the TTL does not disturb it.
+    /// This does not limit the job, since cronlock renews the lock while the job runs. An outage of the
+    /// store that is shorter than half the TTL does no harm. The TTL may be from 1s to 24h. The default
+    /// is 60s with --failover, and where the time between firings is not known.
     #[arg(long, value_name = "DURATION", default_value = "60s", hide_default_value = true, value_parser = parse_ttl, hide_short_help = true)]
     pub ttl: Duration,
 
@@ -149,7 +156,7 @@ pub struct LeaseOptions {
 
     /// The time between TERM and KILL when the job is ended
     ///
-    /// After a lost lock it is cut short, so that the job is gone before the lease expires.
+    /// After a lost lock it is cut short, so that the job is gone before another host can start it.
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_span, hide_short_help = true)]
     pub kill_after: Duration,
 
@@ -157,11 +164,11 @@ pub struct LeaseOptions {
     #[arg(long, value_name = "ACTION", default_value = "kill", hide_short_help = true)]
     pub on_lost: OnLost,
 
-    /// What to do if no backend answers
+    /// What to do if the store does not answer
     #[arg(long, value_name = "ACTION", default_value = "fail", hide_short_help = true)]
     pub on_unavailable: OnUnavailable,
 
-    /// Keep the key for at least this long after the start
+    /// Keep the lock for at least this long after the start, even if the job ends sooner
     #[arg(long, value_name = "DURATION", value_parser = parse_span, hide_short_help = true)]
     pub hold: Option<Duration>,
 }
@@ -178,42 +185,46 @@ pub enum OnLost {
 pub enum OnUnavailable {
     /// Do not run, and exit 69
     Fail,
-    /// Run unlocked, as every other host will
+    /// Run without the lock, as every other host will
     Run,
 }
 
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Sharing the key")]
+#[command(next_help_heading = "Waiting and sharing")]
 pub struct SharingOptions {
-    /// Queue for a busy key instead of skipping
+    /// Wait for the lock instead of skipping
     ///
-    /// First come, first served. With a duration, exit 75 when it has passed.
+    /// Calls get the lock in the order in which they came. With --wait=30s, a call gives up after that
+    /// long and exits 75.
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "forever", value_parser = parse_wait)]
     pub wait: Option<Wait>,
 
-    /// Stop the holder, wait until its job is gone, then run
+    /// Stop the run that has the lock, wait until it has ended, then run
     #[arg(long, conflicts_with_all = ["slots", "shared", "shards"], hide_short_help = true)]
     pub replace: bool,
 
-    /// Run each firing once, but do not wait for earlier firings to end
+    /// Run each firing once, even while earlier firings are still running
     ///
-    /// For a dispatcher that cron starts every minute, and that keeps its own tasks apart.
+    /// Use it for a command that cron starts every minute and that keeps its own tasks apart, such as
+    /// Laravel's schedule:run.
     #[arg(long, conflicts_with_all = ["slots", "shared", "shards", "replace", "lock_only"], hide_short_help = true)]
     pub overlap: bool,
 
     /// Let up to N run at once
     ///
-    /// By itself it claims no firing. With --schedule or --id, each of those runs once.
+    /// Every host may then run the job, even under cron. Add --schedule or --id to have each firing or
+    /// id run once.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SLOTS), conflicts_with_all = ["shared", "shards"], hide_short_help = true)]
     pub slots: Option<u32>,
 
-    /// Run beside other --shared runs, but never beside a plain one
+    /// Run beside other --shared runs, but never beside a run without it
     #[arg(long, conflicts_with = "shards", hide_short_help = true)]
     pub shared: bool,
 
-    /// Run once for each of N shards, or of names such as eu,us
+    /// Split the job into N parts, or into named ones such as eu,us
     ///
-    /// Each host takes free shards until none is left. The job gets CRONLOCK_SHARD.
+    /// The command runs once for each part, or shard, which it reads in CRONLOCK_SHARD. Each host takes
+    /// shards until none is left.
     #[arg(long, value_name = "N|NAMES", value_delimiter = ',', value_parser = parse_name, hide_short_help = true)]
     pub shards: Vec<String>,
 
@@ -225,16 +236,17 @@ pub struct SharingOptions {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Recovery")]
 pub struct RecoveryOptions {
-    /// Stand by, and run the firing again if its holder dies
+    /// Run the job again on another host if its host dies
     ///
-    /// This makes delivery at-least-once. A firing or shard is given up after three deaths.
+    /// The hosts that would have skipped wait until the job has ended. The job must be safe to run
+    /// twice. A firing or shard is given up after three deaths.
     #[arg(long, conflicts_with_all = ["lock_only", "slots", "shared"], hide_short_help = true)]
     pub failover: bool,
 
     /// Keep one copy running in the fleet, and start it again when it exits
     ///
-    /// For a queue worker, from a line that fires every minute or from a service. It claims no firing.
-    /// Each other host keeps one standby, and further calls there skip.
+    /// Use it for a queue worker, in a crontab line that fires every minute or in a service. On each
+    /// other host one call waits to take over, and further calls skip.
     #[arg(long, hide_short_help = true, conflicts_with_all = [
         "schedule", "id", "max_late", "tick", "force", "after", "hold", "wait", "replace", "overlap", "slots",
         "shared", "shards", "failover", "retries",
@@ -243,7 +255,7 @@ pub struct RecoveryOptions {
 
     /// Run a failed job up to N more times, keeping the lock
     ///
-    /// With --failover the lock is given back, and a standby on another host goes first.
+    /// With --failover the lock is given back, so that another host can make the next attempt.
     #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u32).range(..=MAX_RETRIES), hide_short_help = true)]
     pub retries: u32,
 
@@ -251,11 +263,11 @@ pub struct RecoveryOptions {
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_span, hide_short_help = true)]
     pub retry_delay: Duration,
 
-    /// Pause the key for the fleet after N failed runs in a row
+    /// Pause the job on all hosts after N failed runs in a row
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), hide_short_help = true)]
     pub breaker: Option<u32>,
 
-    /// How long the breaker waits before it lets one trial run through
+    /// How long a pause by --breaker lasts, before one trial run
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_positive_span, hide_short_help = true)]
     pub breaker_cooldown: Duration,
 }
@@ -267,17 +279,17 @@ pub struct RoutingOptions {
     #[arg(long, value_name = "DURATION", value_parser = parse_span, hide_short_help = true)]
     pub jitter: Option<Duration>,
 
-    /// Give this node a head start; repeat it for an order
+    /// Give this host a head start; repeat it to put several in order
     #[arg(long, value_name = "NODE", value_parser = parse_name, conflicts_with = "rotate", hide_short_help = true)]
     pub prefer: Vec<String>,
 
-    /// Give a head start to the node that ran longest ago
+    /// Give a head start to the host that ran the job longest ago
     #[arg(long, hide_short_help = true)]
     pub rotate: bool,
 
-    /// The lead of each node over the next, for --prefer and --rotate
+    /// The lead of each host over the next, for --prefer and --rotate
     ///
-    /// It must be more than the hosts' starting times differ by.
+    /// Make it longer than the time between the first host's start and the last one's.
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_positive_span, hide_short_help = true)]
     pub head_start: Duration,
 }
@@ -307,7 +319,8 @@ pub struct ReportingOptions {
 
     /// Also store the last 64 KiB of output, for `cronlock logs`
     ///
-    /// It is stored every few seconds while the job runs. The job then writes to pipes. Mind that output may hold secrets.
+    /// It is stored every few seconds while the job runs. The job's output is then a pipe. Anyone who
+    /// can read the store can read the output, with any secrets in it.
     #[arg(long, hide_short_help = true)]
     pub capture: bool,
 
@@ -315,19 +328,20 @@ pub struct ReportingOptions {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_KEPT_RUNS)), hide_short_help = true)]
     pub keep_runs: Option<u32>,
 
-    /// Count the job as overdue this long after a firing that no host came for
+    /// Count the job as overdue if no host has called it this long after a firing
     ///
-    /// By default it is the job's period, and at most six minutes.
+    /// By default it is the time between two firings, and at most six minutes.
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
     pub grace: Option<Duration>,
 
-    /// Ask for attention only after N failures in a row [default: 1]
+    /// Alert only after N failures in a row [default: 1]
     ///
-    /// `watch` and `status --check` go by it. A death, an overdue firing and a failed shard always count.
+    /// It applies to `watch` and `status --check`. A dead host, an overdue firing and a failed shard are
+    /// always reported.
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), hide_short_help = true)]
     pub alert_after: Option<u32>,
 
-    /// Ask for attention when a run takes longer than this, but let it go on
+    /// Alert when a run takes longer than this, but let it go on
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
     pub warn_after: Option<Duration>,
 
@@ -371,16 +385,17 @@ pub struct BackendArgs {
 pub struct BackendOptions {
     /// Where locks are kept [default: local, this host only]
     ///
-    /// One of local, sqlite:///PATH, redis://, rediss://, redis+unix://, redis+sentinel://,
-    /// redis+cluster://, postgres://, mysql://, zk://, etcd://, etcds://, s3:// and kubernetes://.
-    /// Given three or more times, the lock is taken on a majority.
+    /// Every host must name the same store, as one of local, sqlite:///PATH, redis://, rediss://,
+    /// redis+unix://, redis+sentinel://, redis+cluster://, postgres://, mysql://, zk://, etcd://,
+    /// etcds://, s3:// and kubernetes://. Give it three or more times for a quorum, in which a job
+    /// needs the lock in a majority of the stores.
     #[arg(long, value_name = "URL")]
     pub backend: Vec<String>,
 
     /// Also lock here, and go on while either store is down
     ///
-    /// It keeps the promises when a store is down for everyone, but not when two hosts reach no
-    /// store in common. Only a quorum covers that.
+    /// A job still runs once when one store is down for every host. If two hosts can reach no store in
+    /// common, both run it. Only a quorum prevents that.
     #[arg(long, value_name = "URL", hide_short_help = true)]
     pub fallback: Vec<String>,
 
@@ -392,10 +407,10 @@ pub struct BackendOptions {
     #[arg(long, value_name = "FILE", hide_short_help = true)]
     pub password_file: Option<PathBuf>,
 
-    /// Give up on a backend that has not answered for this long
+    /// Give up on a store that has not answered for this long
     ///
-    /// Unless this is set, a run that has a firing keeps trying until its next firing, for up to
-    /// ten minutes, and so does a waiter.
+    /// Unless you set this, a scheduled run keeps trying until its next firing, for up to ten minutes.
+    /// So does a run that is waiting for the lock.
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_positive_span, hide_short_help = true)]
     pub connect_timeout: Duration,
 

@@ -27,17 +27,17 @@ pub struct WatchOptions {
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span)]
     pub remind: Option<Duration>,
 
-    /// Get this URL after each pass that went well, so that a service can watch the watcher
+    /// Get this URL after each pass that went well, so that a service notices when they stop
     #[arg(long, value_name = "URL")]
     pub ping: Option<String>,
 
-    /// How late this host, or the first run of a new line here, may be [default: 6m]
+    /// Alert when this host, or the first run of a new line here, is this late [default: 6m]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_span, hide_short_help = true)]
     pub grace: Option<Duration>,
 
-    /// Wait until news is this old, and then look again
+    /// Wait until an event is this old, and look again before sending it
     ///
-    /// So jobs that fail together make one message, and a healthy host has time to take a firing
+    /// Jobs that fail together then make one message, and a healthy host has time to take a firing
     /// that another could not start.
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_span, hide_short_help = true)]
     pub settle: Duration,

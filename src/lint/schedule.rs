@@ -56,7 +56,7 @@ impl Schedules {
 /// Why a call without `--schedule` cannot tell its firing, even if it finds its line.
 fn launch_fault(job: &Entry) -> Option<String> {
     if job.times.has_seconds() {
-        let cause = "it claims the whole minute, and cannot tell the firings in it apart";
+        let cause = "cronlock would take all the firings of one minute for a single one";
         Some(format!("{cause}; add --schedule '{}'", job.times.expression()))
     } else if job.needs_schedule()
         && !job.times.is_reboot()

@@ -16,7 +16,7 @@ pub(super) fn start(scope: &LockScope) -> String {
     let (run, ttl) = match scope {
         LockScope::Own(held) => (held.run(), held.deadline().ttl),
         LockScope::Ancestor(run) => {
-            return format!("running under the lock of its ancestor, run {}", run.run_id);
+            return format!("running under the lock of the outer run {}", run.run_id);
         }
         LockScope::Unlocked => return "running unlocked".into(),
     };
@@ -47,7 +47,7 @@ pub fn skip(skip: &Skip) -> String {
             let offset = Offset::from_seconds(*utc_offset).unwrap_or(Offset::UTC);
             format!("{node}, whose clock is at UTC{offset}, has already run this time of the day")
         }
-        Skip::Overtaken => "another host ran it during its head start".into(),
+        Skip::Overtaken => "another host had a head start, and ran it".into(),
         Skip::Paused(paused) => pause(paused),
         Skip::Drained { drain, .. } => {
             format!(
@@ -57,7 +57,7 @@ pub fn skip(skip: &Skip) -> String {
         }
         Skip::Blocked { why, .. } => format!("blocked: {why}"),
         Skip::OtherHost { node } => format!("--same-host leaves it to {node}"),
-        Skip::KeptHere => "another call on this host already runs it, or stands by".into(),
+        Skip::KeptHere => "another call on this host already runs it, or waits to take over".into(),
         Skip::Restarting { left } => format!("it has exited, and starts again in {}", span(*left)),
         Skip::Retrying => "an attempt has failed, and the next is not due yet".into(),
         Skip::TooLate => "the firing is older than --max-late".into(),
@@ -69,7 +69,7 @@ pub fn skip(skip: &Skip) -> String {
 pub fn how_to_repeat(skip: &Skip, key: &Key, has_line: bool) -> String {
     let key = String::from_utf8_lossy(&quote(key.as_str().as_bytes())).into_owned();
     match skip {
-        Skip::Blocked { .. } if has_line => format!("; once that is mended, `cronlock rerun {key}` runs it"),
+        Skip::Blocked { .. } if has_line => format!("; once that is fixed, `cronlock rerun {key}` runs it"),
         Skip::Claimed { claim_id: ClaimId::Firing(firing), result: ClaimResult::Failed, .. } if has_line => {
             format!("; `cronlock rerun {key} --tick {firing}` repeats it")
         }

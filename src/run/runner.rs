@@ -254,7 +254,7 @@ impl<'a, H: Host> Runner<'a, H> {
         match skip {
             Skip::Claimed { claim_id, node, programs, .. } if !programs.contains(ours) => {
                 let clash = format!(
-                    "{claim_id} was claimed by {node} for a different program, {}",
+                    "{claim_id} was taken by {node} for a different program, {}",
                     programs.join(", ")
                 );
                 log.error("skipped", format!("skipped {ours}: {clash}; give each job a key of its own"));

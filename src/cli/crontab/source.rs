@@ -17,7 +17,7 @@ pub struct SourceArgs {
     #[arg(long, requires = "file", help_heading = "Format")]
     system: bool,
 
-    /// Whose crontab it is; the name goes into each key's digest [default: yours]
+    /// Whose crontab it is; generated keys depend on the name [default: yours]
     #[arg(long, value_name = "NAME", conflicts_with = "system", help_heading = "Format")]
     user: Option<String>,
 

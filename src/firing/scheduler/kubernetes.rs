@@ -60,7 +60,7 @@ impl Pod {
         )?;
         ensure!(
             between(firing, now) < DAY,
-            "its firing of {firing} is over a day old, so its claim may be forgotten"
+            "its firing of {firing} is over a day old, so the store may have forgotten that it ran"
         );
         Ok(Trigger {
             firing,

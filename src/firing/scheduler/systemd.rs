@@ -148,7 +148,7 @@ impl Timer {
         let has_next = timetable.as_ref().is_some_and(|timetable| timetable.after(firing).is_some());
         ensure!(
             has_next || between(firing, elapsed) < DAY,
-            "its firing of {firing} is over a day old, so its claim may be forgotten"
+            "its firing of {firing} is over a day old, so the store may have forgotten that it ran"
         );
         let unit = self.0.get("Id");
         let is_from_crontab = unit.starts_with("cron-") && source.is_some();

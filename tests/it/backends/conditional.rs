@@ -121,7 +121,7 @@ fn it_votes_in_a_quorum(backend: &Backend) {
     site.call("run --key k --wait=3s -- true").says(75, "held by a");
     site.end_worker("a");
     holder.wait().ok();
-    site.call("run --key k --id once -- true").says(75, "claimed by a");
+    site.call("run --key k --id once -- true").says(75, "taken by a");
 }
 
 fn init_accepts_it(backend: &Backend) {

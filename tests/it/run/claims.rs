@@ -116,7 +116,7 @@ fn under_cron_the_minute_belongs_to_one_host_and_skips_are_silent() {
             .concat(),
     );
     let output =
-        site.shell("./cron -c 'sh line; exit $?'").says(0, "claimed by a for a different program, printenv");
+        site.shell("./cron -c 'sh line; exit $?'").says(0, "taken by a for a different program, printenv");
     let ticks: Vec<_> = output.stdout.lines().collect();
     assert!(ticks.len() == 2 && ticks[0] == ticks[1] && ticks[0].ends_with(":00Z"), "{ticks:?}");
 }
