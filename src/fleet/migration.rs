@@ -315,7 +315,7 @@ impl<'a> MoveEnd<'a> {
         };
         let mut found = Vec::new();
         for store in stores {
-            let scan = retry_until(self.backend.timing.give_up_after, async || store.scan().await).await;
+            let scan = super::view::scan(&mut **store, self.backend.timing.give_up_after).await;
             found.extend(scan.map_err(|fault| self.backend.error(&fault))?);
         }
         Ok(found)

@@ -5,8 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::lock::{Key, Link, Run, State, Txn};
-use crate::store::retry::retry_until;
-use crate::store::{Result, Snapshot, Store};
+use crate::store::{Result, Scan, Snapshot, Store};
 
 /// A key as it stands, with dead holders and waiters cleared away.
 #[derive(Clone, Debug)]
@@ -40,8 +39,10 @@ pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, 
 
 /// All that the store has, in order of key.
 pub(super) async fn scan(store: &mut dyn Store, limit: Duration) -> Result<Vec<(String, Snapshot)>> {
-    let mut found = retry_until(limit, async || store.scan().await).await?;
-    found.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    let (mut scan, mut found) = (Scan::begin(store, limit).await?, Vec::new());
+    while let Some(key) = scan.next(store).await? {
+        found.push(key);
+    }
     Ok(found)
 }
 

@@ -18,7 +18,8 @@ use tokio::sync::oneshot;
 use super::access::{Access, Opener};
 use super::panics;
 use super::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot,
+    Store, Version,
 };
 use crate::timing::LeaseTiming;
 
@@ -31,7 +32,8 @@ pub trait Driver {
     fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit>;
     fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal>;
     fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
+    fn list(&mut self, from: &str) -> Result<KeyPage>;
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>>;
     fn inspect(&mut self) -> Result<Vec<Finding>>;
 
     fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
@@ -221,8 +223,14 @@ impl<S: Server> Store for Threaded<S> {
         self.call(self.hedge_after, move |driver| driver.erase(&key, version)).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.call(self.hedge_after, Driver::scan).await
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let from = from.to_owned();
+        self.call(self.hedge_after, move |driver| driver.list(&from)).await
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        let keys = keys.to_vec();
+        self.call(self.hedge_after, move |driver| driver.peek(&keys)).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {
@@ -282,7 +290,10 @@ mod tests {
         fn erase(&mut self, _: &str, _: Version) -> Result<bool> {
             Ok(true)
         }
-        fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+        fn list(&mut self, _: &str) -> Result<KeyPage> {
+            Ok(KeyPage::default())
+        }
+        fn peek(&mut self, _: &[String]) -> Result<Vec<(String, Snapshot)>> {
             Ok(Vec::new())
         }
         fn inspect(&mut self) -> Result<Vec<Finding>> {

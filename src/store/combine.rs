@@ -1,10 +1,10 @@
 //! What a quorum and a fallback both do with the answers of several stores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::record::revision_of;
-use crate::store::{Fault, Finding, Renewal, Result, Snapshot, Store};
+use crate::store::{Fault, Finding, KeyPage, Renewal, Result, Snapshot, Store};
 
 /// A store, and its URL as it may be shown.
 pub struct Member {
@@ -75,12 +75,44 @@ pub(super) fn state_revision(snapshot: &Snapshot) -> u64 {
     snapshot.used_state().map_or(0, revision_of)
 }
 
+/// How far each member's list has been read, by its place. The list of the whole ends
+/// when that of every member which answered has ended.
+#[derive(Clone)]
+pub(super) struct Cursors(Vec<Option<String>>);
+
+impl Cursors {
+    pub fn of(from: &str, members: usize) -> Self {
+        Self(serde_json::from_str(from).unwrap_or_else(|_| vec![Some(String::new()); members]))
+    }
+
+    /// The next page of the member at `place`.
+    pub async fn list(&self, place: usize, store: &mut dyn Store) -> Result<(usize, KeyPage)> {
+        match self.0.get(place) {
+            Some(Some(from)) => Ok((place, store.list(from).await?)),
+            _ => Ok((place, KeyPage::default())),
+        }
+    }
+
+    /// It has no snapshots, since one member's may be out of date.
+    pub fn merge(mut self, pages: Vec<(usize, KeyPage)>) -> KeyPage {
+        let has_more = pages.iter().any(|(_, page)| page.next.is_some());
+        let mut keys = BTreeSet::new();
+        for (place, page) in pages {
+            keys.extend(page.keys.into_iter().map(|(key, _)| key));
+            if let Some(cursor) = self.0.get_mut(place) {
+                *cursor = page.next;
+            }
+        }
+        KeyPage { next: has_more.then(|| serde_json::json!(self.0).to_string()), ..KeyPage::last(keys) }
+    }
+}
+
 /// Each key with its latest state. That is good enough to show, though not to decide by.
-pub(super) fn merge_scans(
-    scans: impl IntoIterator<Item = Vec<(String, Snapshot)>>,
+pub(super) fn merge_peeks(
+    peeks: impl IntoIterator<Item = Vec<(String, Snapshot)>>,
 ) -> Vec<(String, Snapshot)> {
     let mut keys = BTreeMap::<String, Snapshot>::new();
-    for (key, mut snapshot) in scans.into_iter().flatten() {
+    for (key, mut snapshot) in peeks.into_iter().flatten() {
         let ours = keys.entry(key).or_default();
         if ours.state.is_none()
             || (ours.state != snapshot.state && state_revision(ours) < state_revision(&snapshot))

@@ -20,6 +20,9 @@ use super::seal::Seal;
 
 /// The most entries that one read asks for, and that one change puts and deletes in all.
 pub const MAX_ENTRIES_PER_CALL: usize = 100;
+pub const MAX_KEYS_PER_PEEK: usize = 500;
+/// The length of a page of bare keys, where the server lets us choose.
+pub const KEYS_PER_PAGE: usize = 5000;
 
 /// One namespace of one backend. It connects on first use, and again after a failure.
 ///
@@ -41,8 +44,13 @@ pub trait Store {
     /// Removes all that is stored under the key, if it is still at `version`.
     async fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
 
-    /// Every key that has a state, in any order, each with a snapshot that has no entries.
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>>;
+    /// One page of the keys. `from` is empty for the first, and then the `next` of the page before.
+    /// The pages have every key that has a state. They may have others too, and a key twice.
+    async fn list(&mut self, from: &str) -> Result<KeyPage>;
+
+    /// Snapshots without entries of one key or more, in any order. One with no state may be left out.
+    /// They are good enough to show, though not to decide by.
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>>;
 
     /// The server's settings that put the promises at risk.
     async fn inspect(&mut self) -> Result<Vec<Finding>>;
@@ -104,6 +112,26 @@ impl Snapshot {
     /// The state, if the key has been used. An empty one, as a quorum's vote leaves, counts as absent.
     pub fn used_state(&self) -> Option<&str> {
         self.state.as_deref().filter(|text| !text.is_empty())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct KeyPage {
+    /// In any order. A store that had to read a key to learn its name gives what a peek would.
+    pub keys: Vec<(String, Option<Box<Snapshot>>)>,
+    /// Where the next page begins. Only the store that gave it knows what it means.
+    pub next: Option<String>,
+}
+
+impl KeyPage {
+    pub fn last(keys: impl IntoIterator<Item = String>) -> Self {
+        Self { keys: keys.into_iter().map(|key| (key, None)).collect(), next: None }
+    }
+
+    /// Of keys in order, from a query for one more than [`KEYS_PER_PAGE`]. That one begins the next page.
+    pub fn of_sorted(mut keys: Vec<String>) -> Self {
+        let next = if keys.len() > KEYS_PER_PAGE { keys.pop() } else { None };
+        Self { next, ..Self::last(keys) }
     }
 }
 

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result,
+    Snapshot, Store, Version,
 };
 
 /// Clones share their data, as connections share a server.
@@ -150,8 +151,15 @@ impl Store for Memory {
         Ok(unchanged)
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        Ok(self.keys.borrow().iter().map(|(name, key)| (name.clone(), self.snapshot(key, &[]))).collect())
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let keys = self.keys.borrow();
+        let rest = keys.range(from.to_owned()..).map(|(key, _)| key.clone());
+        Ok(KeyPage::of_sorted(rest.take(KEYS_PER_PAGE + 1).collect()))
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        let stored = self.keys.borrow();
+        Ok(keys.iter().filter_map(|key| Some((key.clone(), self.snapshot(stored.get(key)?, &[])))).collect())
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -27,6 +27,7 @@ mod redis;
 pub mod retry;
 #[cfg(feature = "s3")]
 mod s3;
+mod scan;
 mod seal;
 mod secret;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
@@ -43,4 +44,5 @@ mod zookeeper;
 pub use self::access::{Access, Opener};
 pub use self::combine::Member;
 pub use self::interface::*;
+pub use self::scan::Scan;
 pub use self::seal::Seal;

@@ -20,7 +20,8 @@ use uuid::Uuid;
 use super::access::Opener;
 use super::combine::{Member, within};
 use super::interface::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store,
+    Version,
 };
 use crate::timing::Timing;
 
@@ -178,8 +179,12 @@ impl Store for Observed {
         self.call(async |store| store.erase(key, version).await).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.call(async |store| store.scan().await).await
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        self.call(async |store| store.list(from).await).await
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.call(async |store| store.peek(keys).await).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::servers::Backend;
-use crate::support::store::{access, opener_of, patiently, read, write};
+use crate::support::store::{access, opener_of, patiently, read, scan, write};
 use crate::support::{DEADLINE, block_on, unique};
 
 /// For the tests that outlast a lease.
@@ -146,7 +146,7 @@ async fn keys_and_values_stay_text(namespace: Namespaces<'_>) {
         let found = read(store, key, &["e"]).await;
         assert_eq!((found.state, &*found.entries["e"]), (Some(format!("{key}\"\n")), key));
     }
-    let mut listed: Vec<_> = store.scan().await.unwrap().into_iter().map(|(key, _)| key).collect();
+    let mut listed: Vec<_> = scan(store).await.into_iter().map(|(key, _)| key).collect();
     listed.sort();
     keys.sort();
     assert_eq!(listed, keys);
@@ -203,11 +203,11 @@ async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
 async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {
     let (store, other, lease) =
         (&mut *(namespace.new)(DEADLINE)(), &mut *(namespace.new)(DEADLINE)(), new_lease(DEADLINE));
-    assert!(store.scan().await.unwrap().is_empty());
+    assert!(scan(store).await.is_empty());
     write(other, "theirs", state("2")).await;
     write(store, "ours", starting(lease)).await;
     read(store, "only read", &[]).await;
-    let [(key, found)] = &store.scan().await.unwrap()[..] else { panic!("expected one key") };
+    let [(key, found)] = &scan(store).await[..] else { panic!("expected one key") };
     assert_eq!((&**key, found.state.as_deref(), &found.leases), ("ours", Some("{}"), &[lease.id].into()));
     assert_eq!(read(store, "theirs", &[]).await.state, None);
 }
@@ -219,7 +219,7 @@ async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
     write(store, "k2", putting("e", "{}")).await;
     assert!(!store.erase("k", first).await.unwrap());
     assert!(store.erase("k", second).await.unwrap());
-    assert_eq!(store.scan().await.unwrap().len(), 1);
+    assert_eq!(scan(store).await.len(), 1);
 
     write(store, "k", state("3")).await;
     assert!(read(store, "k", &["e"]).await.entries.is_empty());

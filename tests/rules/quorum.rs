@@ -19,8 +19,8 @@ use cronlock::store::memory::Memory;
 use cronlock::store::quorum::Quorum;
 use cronlock::store::quorum::acceptor::{Acceptor, Vote};
 use cronlock::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Member, Notifier, Renewal, Result, Snapshot,
-    Store, Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseChange, LeaseId, Member, Notifier, Renewal, Result,
+    Snapshot, Store, Version,
 };
 use cronlock::timing::Timing;
 use jiff::Timestamp;
@@ -178,7 +178,11 @@ impl Store for Down {
         down()
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+    async fn list(&mut self, _: &str) -> Result<KeyPage> {
+        down()
+    }
+
+    async fn peek(&mut self, _: &[String]) -> Result<Vec<(String, Snapshot)>> {
         down()
     }
 

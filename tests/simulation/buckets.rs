@@ -12,7 +12,7 @@ use cronlock::store::conditional::{
     Conditional, FetchedHead, HeadObject, MAX_SERVER_SKEW, Objects, PageId, SizeLimits, Tag, Written,
 };
 use cronlock::store::{
-    Change, Commit, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
 use jiff::Timestamp;
 
@@ -115,8 +115,8 @@ impl Objects for BucketLink {
         Ok(self.put_head(key, Some(tag), "").await?.is_some())
     }
 
-    async fn list_heads(&mut self) -> Result<Vec<FetchedHead>> {
-        Ok(self.bucket.keys.borrow().values().map(KeyObjects::fetch).collect())
+    async fn list_heads(&mut self, _from: &str) -> Result<(Vec<FetchedHead>, Option<String>)> {
+        Ok((self.bucket.keys.borrow().values().map(KeyObjects::fetch).collect(), None))
     }
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
@@ -173,8 +173,12 @@ impl Store for Witnessed {
         self.store.erase(key, version).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.store.scan().await
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        self.store.list(from).await
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.store.peek(keys).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

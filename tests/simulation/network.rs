@@ -13,8 +13,8 @@ use cronlock::lock::Link;
 use cronlock::store::conditional::{EXPIRY_MARGIN, MAX_SERVER_SKEW};
 use cronlock::store::memory::Memory;
 use cronlock::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Opener, Renewal, Result, Snapshot, Store,
-    Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Opener, Renewal, Result, Snapshot,
+    Store, Version,
 };
 use cronlock::timing::Timing;
 use tokio::task::spawn_local;
@@ -312,8 +312,12 @@ impl Store for Wire {
         self.memory.erase(key, version).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.memory.scan().await
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        self.memory.list(from).await
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.memory.peek(keys).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

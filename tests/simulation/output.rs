@@ -10,7 +10,7 @@ use cronlock::clock::Moment;
 use cronlock::lock::{Acquired, Excerpt, Link, Lock, Mode, Outcome, Report, Request};
 use cronlock::store::memory::Memory;
 use cronlock::store::{
-    Change, Commit, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
 };
 use cronlock::timing::Timing;
 use futures_util::future::join_all;
@@ -100,8 +100,12 @@ impl Store for Distant {
         self.memory.erase(key, version).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.memory.scan().await
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        self.memory.list(from).await
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.memory.peek(keys).await
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

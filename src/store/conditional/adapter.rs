@@ -4,11 +4,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::head::Head;
-use super::objects::{Objects, Tag};
+use super::objects::{FetchedHead, Objects, Tag};
 use super::pager::{Pager, SizeLimits, lost_page};
 use crate::store::retry::contended;
 use crate::store::{
-    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Finding, KeyPage, Lease, LeaseChange, LeaseId, Notifier, Renewal, Result, Snapshot,
+    Store, Version,
 };
 
 /// After this many lost races the call fails, so that its caller pauses before it tries again.
@@ -51,7 +52,7 @@ const TRIAL_KEY: &str = "";
 /// conditional write, and only then reports it gone. A late renewal races with that write on one
 /// tag. If the renewal wins, the reader looks again and finds the lease alive. If it loses, it
 /// finds no lease. So a renewal needs no clock: a lease that is still in the head is one that
-/// nobody has acted against. (A scan does not write, and is only for showing.)
+/// nobody has acted against. (A list or a peek does not write, and is only for showing.)
 ///
 /// **The server honours conditions.** Some ignore them and answer that all is well. So no commit is
 /// sent to a doubted server until it has turned down a false condition. The head remembers that,
@@ -244,16 +245,14 @@ impl<O: Objects> Store for Conditional<O> {
         self.on(key).erase(version).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        let mut keys = Vec::new();
-        for fetched in self.objects.list_heads().await? {
-            let mut head = Head::decode(&fetched)?;
-            head.drop_expired_leases(fetched.now);
-            if head.state.is_some() {
-                keys.push((head.key.clone(), head.snapshot(fetched.now)));
-            }
-        }
-        Ok(keys)
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let (heads, next) = self.objects.list_heads(from).await?;
+        let keys = snapshots(heads)?.into_iter().map(|(key, snapshot)| (key, Some(snapshot.into())));
+        Ok(KeyPage { keys: keys.collect(), next })
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        snapshots(self.objects.get_heads(keys).await?)
     }
 
     /// A key has no pages until it has been run many times, so their permissions are tried here.
@@ -270,4 +269,17 @@ impl<O: Objects> Store for Conditional<O> {
     fn watch(&mut self, _key: &str, _lease: LeaseId, _notifier: Notifier) -> bool {
         false
     }
+}
+
+/// The keys that have a state.
+fn snapshots(heads: Vec<FetchedHead>) -> Result<Vec<(String, Snapshot)>> {
+    let mut keys = Vec::new();
+    for fetched in heads {
+        let mut head = Head::decode(&fetched)?;
+        head.drop_expired_leases(fetched.now);
+        if head.state.is_some() {
+            keys.push((head.key.clone(), head.snapshot(fetched.now)));
+        }
+    }
+    Ok(keys)
 }

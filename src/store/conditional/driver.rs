@@ -9,7 +9,7 @@ use super::pager::SizeLimits;
 use crate::clock::within_second;
 use crate::store::blocking::{self, Driver, Server};
 use crate::store::{
-    Access, Change, Commit, Fault, Finding, Lease, Opener, Renewal, Result, Snapshot, Store, Version,
+    Access, Change, Commit, Fault, Finding, KeyPage, Lease, Opener, Renewal, Result, Snapshot, Store, Version,
 };
 
 /// `connect` gives objects whose calls block, and so never wait as futures do.
@@ -51,8 +51,16 @@ impl<O: Objects> Driver for ObjectDriver<O> {
         finish(self.0.erase(key, version))?
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        Ok(finish(self.0.scan())??.into_iter().map(|(key, found)| (key, with_fraction(found))).collect())
+    fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let mut page = finish(self.0.list(from))??;
+        for snapshot in page.keys.iter_mut().filter_map(|(_, snapshot)| snapshot.as_deref_mut()) {
+            *snapshot = with_fraction(std::mem::take(snapshot));
+        }
+        Ok(page)
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        Ok(finish(self.0.peek(keys))??.into_iter().map(|(key, found)| (key, with_fraction(found))).collect())
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -29,8 +29,8 @@ pub trait Objects {
     /// Removes or empties the head, if it still has `tag`.
     async fn erase_head(&mut self, key: &str, tag: &Tag) -> Result<bool>;
 
-    /// The heads of all keys.
-    async fn list_heads(&mut self) -> Result<Vec<FetchedHead>>;
+    /// Some of the heads of all keys, and where the rest begin. `from` is empty at first.
+    async fn list_heads(&mut self, from: &str) -> Result<(Vec<FetchedHead>, Option<String>)>;
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>>;
 
@@ -51,6 +51,15 @@ pub trait Objects {
     }
 
     /// The same goes for these.
+    async fn get_heads(&mut self, keys: &[String]) -> Result<Vec<FetchedHead>> {
+        let mut heads = Vec::new();
+        for key in keys {
+            heads.push(self.get_head(key).await?);
+        }
+        Ok(heads)
+    }
+
+    /// And for these.
     async fn delete_pages(&mut self, key: &str, pages: &[PageId]) -> Result<()> {
         for page in pages {
             self.delete_page(key, page).await?;

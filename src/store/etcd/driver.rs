@@ -16,7 +16,8 @@ use super::inspect;
 use super::json::{decode, encode, foreign, list, number, one, seconds, under};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
+    Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, LeaseId, Renewal, Result,
+    Seal, Snapshot, Version,
 };
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
@@ -72,7 +73,7 @@ impl EtcdDriver {
         Ok(seconds(&self.gateway.post("lease/keepalive", &json!({"ID": id.to_string()}))?.body["TTL"]))
     }
 
-    /// The keys in an answer to a range over one home or all of them.
+    /// The keys in an answer to a range over a home.
     fn snapshots(&self, range: &Value, now: Timestamp) -> Result<BTreeMap<String, Snapshot>> {
         let (homes, mut found) = (format!("{}/keys/", self.root), BTreeMap::new());
         for pair in list(&range["kvs"]) {
@@ -80,8 +81,8 @@ impl EtcdDriver {
             let Some((key, name)) = path.strip_prefix(&homes).and_then(|rest| rest.split_once('/')) else {
                 continue;
             };
-            let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
-            let snapshot = found.entry(key).or_insert_with(|| Snapshot { now, ..Snapshot::default() });
+            let snapshot =
+                found.entry(unescape(key)).or_insert_with(|| Snapshot { now, ..Snapshot::default() });
             match name {
                 "state" => snapshot.state = Some(decode(&pair["value"])?),
                 "version" => {
@@ -104,7 +105,7 @@ impl Driver for EtcdDriver {
         let reply = self.gateway.post("kv/txn", &json!({"success": ranges}))?;
         let answers = list(&reply.body["responses"]);
         let Some((home, entries)) = answers.split_first().filter(|_| answers.len() == ranges.len()) else {
-            return Err(Fault::unreachable("etcd's answer does not match the request"));
+            return Err(mismatch());
         };
         let snapshot = self.snapshots(&home["response_range"], reply.now)?.remove(key);
         let mut snapshot = snapshot.unwrap_or(Snapshot { now: reply.now, ..Snapshot::default() });
@@ -173,10 +174,38 @@ impl Driver for EtcdDriver {
         self.transact(key, version, &folders.map(|folder| json!({"request_delete_range": under(&folder)})))
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        let reply = self.gateway.post("kv/range", &under(&format!("{}/keys", self.root)))?;
-        let keys = self.snapshots(&reply.body, reply.now)?.into_iter();
-        Ok(keys.filter(|(_, snapshot)| snapshot.state.is_some()).collect())
+    /// A page begins at a path, which is given from after the folder of all homes.
+    fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let homes = format!("{}/keys", self.root);
+        let mut range = under(&homes);
+        range["key"] = encode(&format!("{homes}/{from}")).into();
+        (range["keys_only"], range["limit"]) = (true.into(), KEYS_PER_PAGE.to_string().into());
+        let reply = self.gateway.post("kv/range", &range)?;
+        let (mut keys, mut last) = (Vec::new(), None);
+        for pair in list(&reply.body["kvs"]) {
+            let path = decode(&pair["key"])?;
+            let rest = path.strip_prefix(&format!("{homes}/")).ok_or_else(foreign)?;
+            keys.extend(rest.strip_suffix("/state").map(unescape));
+            last = Some(rest.to_owned());
+        }
+        Ok(KeyPage { next: last.filter(|_| reply.body["more"] == true), ..KeyPage::last(keys) })
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        let mut found = Vec::new();
+        for keys in keys.chunks(MAX_OPERATIONS) {
+            let ranges: Vec<_> =
+                keys.iter().map(|key| json!({"request_range": under(&self.home(key))})).collect();
+            let reply = self.gateway.post("kv/txn", &json!({"success": ranges}))?;
+            let answers = list(&reply.body["responses"]);
+            if answers.len() != ranges.len() {
+                return Err(mismatch());
+            }
+            for answer in answers {
+                found.extend(self.snapshots(&answer["response_range"], reply.now)?);
+            }
+        }
+        Ok(found)
     }
 
     fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
@@ -202,6 +231,14 @@ impl Driver for EtcdDriver {
         }
         Err(Fault::unreachable("etcd ended the watch"))
     }
+}
+
+fn unescape(key: &str) -> String {
+    percent_decode_str(key).decode_utf8_lossy().into_owned()
+}
+
+fn mismatch() -> Fault {
+    Fault::unreachable("etcd's answer does not match the request")
 }
 
 /// The id of the etcd lease that a lease's key hangs on. Any connection can work it out.

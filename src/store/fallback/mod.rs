@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep};
 use self::lineage::{LINEAGE, Lineage, StoreCopy};
 pub use self::merge::Join;
 use self::merge::{Merged, merge};
-use super::combine::{self, Member};
+use super::combine::{self, Cursors, Member};
 use super::record;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, MAX_ENTRIES_PER_CALL, Notifier, Renewal, Result,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, MAX_ENTRIES_PER_CALL, Notifier, Renewal, Result,
     Snapshot, Store, Version,
 };
 use crate::timing::{LeaseTiming, Timing};
@@ -150,6 +150,18 @@ impl Fallback {
         join_all(self.stores.iter_mut().map(|store| store.call(self.pass_over_after, &call))).await
     }
 
+    /// For a call that comes many times in a row, which a hung store must not hold up each time.
+    async fn ask_those_up<T>(
+        &mut self,
+        call: impl AsyncFn(usize, &mut dyn Store) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (all_down, limit) = (self.stores.iter().all(Tracked::is_down), self.pass_over_after);
+        let asked = self.stores.iter_mut().enumerate().filter(|(_, tracked)| all_down || !tracked.is_down());
+        let calls = asked
+            .map(async |(place, tracked)| tracked.call(limit, &async |store| call(place, store).await).await);
+        answered(join_all(calls).await)
+    }
+
     /// In the order of commits, so that a later store's copy is never the older by our own doing.
     async fn read_all(&mut self, key: &str, names: &[String]) -> Result<Merged> {
         let all_down = self.stores.iter().all(Tracked::is_down);
@@ -267,8 +279,14 @@ impl Store for Fallback {
         Ok(erased)
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        Ok(combine::merge_scans(answered(self.ask_all(async |store| store.scan().await).await)?))
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let cursors = Cursors::of(from, self.stores.len());
+        let pages = self.ask_those_up(async |place, store| cursors.list(place, store).await).await?;
+        Ok(cursors.merge(pages))
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        Ok(combine::merge_peeks(self.ask_those_up(async |_, store| store.peek(keys).await).await?))
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -36,6 +36,14 @@ pub struct ApiClient {
     http: HttpClient,
 }
 
+pub struct ListPart {
+    pub items: Vec<Value>,
+    /// The token for the next part.
+    pub next: Option<String>,
+    /// The server's clock.
+    pub now: Timestamp,
+}
+
 impl ApiClient {
     pub fn new(server: Arc<ApiServer>, namespace: String) -> Self {
         Self { http: HttpClient::new(server.tls.clone(), GIVE_UP_AFTER), server, namespace }
@@ -58,23 +66,27 @@ impl ApiClient {
         self.send(Method::DELETE, kind, &format!("/{name}"), options)
     }
 
-    /// The objects with this label, each with the server's clock. ConfigMaps come without their data.
-    pub fn list(&self, kind: ResourceKind, label: &str, value: &str) -> Result<Vec<(Value, Timestamp)>> {
-        let selector = format!("{label}={value}");
-        let selector = utf8_percent_encode(&selector, NON_ALPHANUMERIC);
-        let (mut objects, mut token) = (Vec::new(), String::new());
-        loop {
-            let query = format!("?labelSelector={selector}&limit={ITEMS_PER_REQUEST}&continue={token}");
-            let ApiReply { object, now } = self.send(Method::GET, kind, &query, None)?;
-            let mut list = object.ok_or_else(|| not_kubernetes(StatusCode::NOT_FOUND))?;
-            if let Some(Value::Array(items)) = list.get_mut("items").map(Value::take) {
-                objects.extend(items.into_iter().map(|item| (item, now)));
-            }
-            match list["metadata"]["continue"].as_str() {
-                None | Some("") => return Ok(objects),
-                Some(next) => token = utf8_percent_encode(next, NON_ALPHANUMERIC).to_string(),
-            }
+    /// The objects with this label. ConfigMaps come without their data.
+    pub fn list(&self, kind: ResourceKind, label: &str, value: &str) -> Result<Vec<Value>> {
+        let (mut objects, mut from) = (Vec::new(), Some(String::new()));
+        while let Some(token) = from {
+            let part = self.list_from(kind, label, value, &token)?;
+            objects.extend(part.items);
+            from = part.next;
         }
+        Ok(objects)
+    }
+
+    /// One part of that list. The first has an empty token.
+    pub fn list_from(&self, kind: ResourceKind, label: &str, value: &str, token: &str) -> Result<ListPart> {
+        let [selector, token] = [&format!("{label}={value}"), token]
+            .map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string());
+        let query = format!("?labelSelector={selector}&limit={ITEMS_PER_REQUEST}&continue={token}");
+        let ApiReply { object, now } = self.send(Method::GET, kind, &query, None)?;
+        let mut list = object.ok_or_else(|| not_kubernetes(StatusCode::NOT_FOUND))?;
+        let items = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
+        let next = list["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
+        Ok(ListPart { items: items.unwrap_or_default(), next: next.map(Into::into), now })
     }
 
     fn send(&self, method: Method, kind: ResourceKind, rest: &str, body: Option<&Value>) -> Result<ApiReply> {

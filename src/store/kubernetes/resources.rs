@@ -9,7 +9,7 @@ use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 use serde_json::{Value, json};
 
 use super::api::ResourceKind::{ConfigMaps, Leases};
-use super::api::{ApiClient, ApiReply};
+use super::api::{ApiClient, ApiReply, ListPart};
 use crate::clock::{Moment, between};
 use crate::digest::digest;
 use crate::store::conditional::http::in_parallel;
@@ -46,6 +46,12 @@ impl Resources {
         digest(self.head_name(key).as_bytes())
     }
 
+    fn fetch_head(&self, key: &str) -> Result<FetchedHead> {
+        let name = self.head_name(key);
+        let ApiReply { object, now } = self.api.get(Leases, &name)?;
+        fetched(&name, object.as_ref(), now)
+    }
+
     fn fetch_page(&self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
         let Some(map) = self.api.get(ConfigMaps, &self.page_name(key, page))?.object else { return Ok(None) };
         // What cannot be unpacked comes out empty, which the adapter reports as damage.
@@ -70,9 +76,7 @@ impl Resources {
 #[async_trait(?Send)]
 impl Objects for Resources {
     async fn get_head(&mut self, key: &str) -> Result<FetchedHead> {
-        let name = self.head_name(key);
-        let ApiReply { object, now } = self.api.get(Leases, &name)?;
-        fetched(&name, object.as_ref(), now)
+        self.fetch_head(key)
     }
 
     async fn put_head(&mut self, key: &str, tag: Option<&Tag>, body: &str) -> Result<Option<Written>> {
@@ -112,9 +116,17 @@ impl Objects for Resources {
         Ok(self.api.delete(Leases, &self.head_name(key), Some(&options))?.object.is_some())
     }
 
-    async fn list_heads(&mut self) -> Result<Vec<FetchedHead>> {
-        let leases = self.api.list(Leases, NAMESPACE_LABEL, &digest(self.namespace.as_bytes()))?;
-        leases.iter().map(|(lease, now)| fetched(name_of(lease), Some(lease), *now)).collect()
+    async fn list_heads(&mut self, from: &str) -> Result<(Vec<FetchedHead>, Option<String>)> {
+        let ListPart { items, next, now } =
+            self.api.list_from(Leases, NAMESPACE_LABEL, &digest(self.namespace.as_bytes()), from)?;
+        Ok((
+            items.iter().map(|lease| fetched(name_of(lease), Some(lease), now)).collect::<Result<_>>()?,
+            next,
+        ))
+    }
+
+    async fn get_heads(&mut self, keys: &[String]) -> Result<Vec<FetchedHead>> {
+        in_parallel(keys, |key| self.fetch_head(key))
     }
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {
@@ -147,7 +159,7 @@ impl Objects for Resources {
     async fn list_pages(&mut self, key: &str) -> Result<Vec<PageId>> {
         let (maps, start) =
             (self.api.list(ConfigMaps, KEY_LABEL, &self.key_label(key))?, self.head_name(key) + "-");
-        Ok(maps.iter().filter_map(|(map, _)| Some(name_of(map).strip_prefix(&start)?.to_owned())).collect())
+        Ok(maps.iter().filter_map(|map| Some(name_of(map).strip_prefix(&start)?.to_owned())).collect())
     }
 }
 

@@ -12,7 +12,8 @@ use super::pin::{NAMED_LOCK, Pins};
 use super::session::{LOCK_WAIT_TIMEOUT, MysqlSession, NO_SUCH_TABLE, ScriptError, ScriptOutput, parse};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Seal, Snapshot, Version,
+    Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, Renewal, Result, Seal,
+    Snapshot, Version,
 };
 
 pub struct Mysql {
@@ -196,8 +197,25 @@ impl Driver for Mysql {
         ])?)
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        Ok(self.snapshots(&format!("namespace = {}", literal(&self.namespace)), &[])?.1.into_iter().collect())
+    fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let query = format!(
+            "SELECT lock_key FROM cronlock_keys WHERE namespace = {} AND lock_key >= {} ORDER BY lock_key LIMIT {}",
+            literal(&self.namespace),
+            literal(from),
+            KEYS_PER_PAGE + 1
+        );
+        let rows = self.run(&query)?.pop_rows();
+        if rows.is_empty() {
+            // No peek may follow, and a server that is unfit must still be noticed.
+            self.read("", &[])?;
+        }
+        Ok(KeyPage::of_sorted(rows.into_iter().map(parse).collect::<Result<_>>()?))
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        let condition =
+            format!("namespace = {} AND lock_key IN ({})", literal(&self.namespace), literals(keys));
+        Ok(self.snapshots(&condition, &[])?.1.into_iter().collect())
     }
 
     fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {

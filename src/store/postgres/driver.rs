@@ -12,7 +12,8 @@ use super::settings::PostgresSettings;
 use super::{fault, fitness};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, Renewal, Result, Seal, Snapshot, Version,
+    Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, Renewal, Result, Seal,
+    Snapshot, Version,
 };
 
 /// Overrides, for one transaction, the defaults that would make a race an error or a commit weak.
@@ -205,12 +206,32 @@ impl Driver for Postgres {
         ))
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        // The join gives a row even where there is no key, so that a replica is still noticed.
-        let sql =
-            format!("FROM (SELECT) one LEFT JOIN {}cronlock_keys k ON k.namespace = $1", self.qualifier());
+    fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let sql = format!(
+            "{ON_PRIMARY}SELECT lock_key FROM {}cronlock_keys WHERE namespace = $1 AND lock_key >= $2
+             ORDER BY lock_key LIMIT {KEYS_PER_PAGE} + 1",
+            self.qualifier()
+        );
+        let (namespace, from) = (self.namespace.clone(), from.as_bytes());
+        let rows = self.with_tables(|client| {
+            client.query_typed(&sql, &[(&namespace, Type::TEXT), (&from, Type::BYTEA)])
+        })?;
+        if rows.is_empty() {
+            // No peek may follow, and a replica must still be noticed.
+            self.read("", &[])?;
+        }
+        Ok(KeyPage::of_sorted(rows.iter().map(|row| Ok(decode(row.try_get(0)?))).collect::<Result<_>>()?))
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        // The join gives a row even where there is no key.
+        let sql = format!(
+            "FROM (SELECT) one LEFT JOIN {}cronlock_keys k ON k.namespace = $1 AND k.lock_key = ANY($2)",
+            self.qualifier()
+        );
+        let keys: Vec<_> = keys.iter().map(String::as_bytes).collect();
         let mut found = Vec::new();
-        for row in self.query(&sql, &[])? {
+        for row in self.query(&sql, &[(&keys, Type::BYTEA_ARRAY)])? {
             if let Some(key) = row.try_get(2)? {
                 found.push((decode(key), snapshot(&row)?));
             }

@@ -20,10 +20,11 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
 use self::acceptor::{Acceptor, Replica, Vote};
-use super::combine::{self, Member};
+use super::combine::{self, Cursors, Member};
 use super::retry::Backoff;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Snapshot, Store,
+    Version,
 };
 use crate::timing::Timing;
 
@@ -57,15 +58,24 @@ impl Quorum {
 
     /// Asks every member at once. Each takes its calls in order.
     fn ask<T: 'static>(&self, call: impl AsyncFn(&mut Acceptor) -> Result<T> + 'static) -> Answers<T> {
+        self.ask_each(async move |_, acceptor| call(acceptor).await)
+    }
+
+    /// The same for a call that depends on the member's place.
+    fn ask_each<T: 'static>(
+        &self,
+        call: impl AsyncFn(usize, &mut Acceptor) -> Result<T> + 'static,
+    ) -> Answers<T> {
         let (call, limit) = (Rc::new(call), self.timing.drop_member_after);
-        let ask_one = |(name, acceptor): (String, Rc<Mutex<Acceptor>>)| {
+        let ask_one = |(place, (name, acceptor)): (usize, (String, Rc<Mutex<Acceptor>>))| {
             let call = call.clone();
             spawn_local(async move {
-                let answer = combine::within(limit, async { call(&mut *acceptor.lock().await).await }).await;
+                let answer =
+                    combine::within(limit, async { call(place, &mut *acceptor.lock().await).await }).await;
                 answer.map_err(|fault| combine::blame(&name, fault))
             })
         };
-        self.acceptors.iter().cloned().map(ask_one).collect()
+        self.acceptors.iter().cloned().enumerate().map(ask_one).collect()
     }
 
     /// The first answers that make a majority. The others are not waited for.
@@ -231,8 +241,17 @@ impl Store for Quorum {
         Ok(true)
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        Ok(combine::merge_scans(self.majority(self.ask(async |acceptor| acceptor.store.scan().await)).await?))
+    async fn list(&mut self, from: &str) -> Result<KeyPage> {
+        let cursors = Cursors::of(from, self.acceptors.len());
+        let asked = cursors.clone();
+        let pages = self.ask_each(async move |place, acceptor| asked.list(place, &mut *acceptor.store).await);
+        Ok(cursors.merge(self.majority(pages).await?))
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        let keys = keys.to_vec();
+        let peeks = self.ask(async move |acceptor| acceptor.store.peek(&keys).await);
+        Ok(combine::merge_peeks(self.majority(peeks).await?))
     }
 
     async fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -15,7 +15,7 @@ use super::inspect;
 use super::nodes::{Extra, NodeReply, Nodes};
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
+    Change, Commit, Finding, KeyPage, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
 };
 
 const ANSWERING: &str = include_str!("answering.lua");
@@ -189,13 +189,15 @@ impl Driver for RedisDriver {
         Ok(erased)
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        let keys = self.indexed_keys()?;
+    /// All in one page, as the ACL that users have been given does not allow SSCAN.
+    fn list(&mut self, _from: &str) -> Result<KeyPage> {
+        self.indexed_keys().map(KeyPage::last)
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
         let reads: Vec<_> = keys.iter().map(|key| self.reading(key, &[])).collect();
         let answers = self.nodes.call_each(&reads, Extra::Clocks)?;
-        let snapshots =
-            answers.into_iter().map(|answer| snapshot(answer, &[])).collect::<Result<Vec<_>>>()?;
-        Ok(keys.into_iter().zip(snapshots).filter(|(_, found)| found.state.is_some()).collect())
+        keys.iter().zip(answers).map(|(key, answer)| Ok((key.clone(), snapshot(answer, &[])?))).collect()
     }
 
     fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {

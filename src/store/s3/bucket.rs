@@ -81,11 +81,15 @@ impl Objects for Bucket {
         Ok(self.put_head(key, Some(tag), "").await?.is_some())
     }
 
-    async fn list_heads(&mut self) -> Result<Vec<FetchedHead>> {
-        let listed = self.client.list(&format!("{}/keys", self.root))?;
+    async fn list_heads(&mut self, from: &str) -> Result<(Vec<FetchedHead>, Option<String>)> {
+        let (listed, next) = self.client.list_from(&format!("{}/keys", self.root), from)?;
         let names: Vec<_> =
             listed.into_iter().filter(|object| object.size > 0).map(|object| object.key).collect();
-        in_parallel(&names, |name| self.fetch(name.clone()))
+        Ok((in_parallel(&names, |name| self.fetch(name.clone()))?, next))
+    }
+
+    async fn get_heads(&mut self, keys: &[String]) -> Result<Vec<FetchedHead>> {
+        in_parallel(keys, |key| self.fetch(self.head_name(key)))
     }
 
     async fn get_page(&mut self, key: &str, page: &PageId) -> Result<Option<Vec<u8>>> {

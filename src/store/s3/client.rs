@@ -89,6 +89,17 @@ impl S3Client {
 
     /// The objects that lie directly in a folder.
     pub fn list(&self, folder: &str) -> Result<Vec<ListedObject>> {
+        let (mut objects, mut from) = (Vec::new(), Some(String::new()));
+        while let Some(token) = from {
+            let (part, next) = self.list_from(folder, &token)?;
+            objects.extend(part);
+            from = next;
+        }
+        Ok(objects)
+    }
+
+    /// One part of that list, and the token for the next. The first part has an empty token.
+    pub fn list_from(&self, folder: &str, token: &str) -> Result<(Vec<ListedObject>, Option<String>)> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct ListBucketResult {
@@ -97,22 +108,19 @@ impl S3Client {
             is_truncated: bool,
             next_continuation_token: Option<String>,
         }
-        let query = format!("?list-type=2&delimiter=%2F&prefix={}%2F", utf8_percent_encode(folder, IN_QUERY));
-        let (mut objects, mut target) = (Vec::new(), format!("/{query}"));
-        loop {
-            let reply = self.send(&Method::GET, &target, Precondition::Always, &[])?;
-            if reply.status != StatusCode::OK {
-                return Err(fault_of(&reply, "s3:ListBucket on the bucket"));
-            }
-            let part: ListBucketResult = quick_xml::de::from_str(&String::from_utf8_lossy(&reply.body))
-                .map_err(|_| not_s3(reply.status))?;
-            objects.extend(part.contents);
-            if !part.is_truncated {
-                return Ok(objects);
-            }
-            let token = part.next_continuation_token.ok_or_else(|| not_s3(reply.status))?;
-            target = format!("/{query}&continuation-token={}", utf8_percent_encode(&token, IN_QUERY));
+        let mut target =
+            format!("/?list-type=2&delimiter=%2F&prefix={}%2F", utf8_percent_encode(folder, IN_QUERY));
+        if !token.is_empty() {
+            target += &format!("&continuation-token={}", utf8_percent_encode(token, IN_QUERY));
         }
+        let reply = self.send(&Method::GET, &target, Precondition::Always, &[])?;
+        if reply.status != StatusCode::OK {
+            return Err(fault_of(&reply, "s3:ListBucket on the bucket"));
+        }
+        let part: ListBucketResult = quick_xml::de::from_str(&String::from_utf8_lossy(&reply.body))
+            .map_err(|_| not_s3(reply.status))?;
+        let next = part.next_continuation_token.filter(|token| !token.is_empty());
+        Ok((part.contents, part.is_truncated.then(|| next.ok_or_else(|| not_s3(reply.status))).transpose()?))
     }
 
     fn send(

@@ -15,7 +15,8 @@ use crate::clock::{Moment, millis};
 use crate::procfs;
 use crate::store::blocking::Driver;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseChange, LeaseId, Renewal, Result, Seal, Snapshot, Version,
+    Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, LeaseId, Renewal, Result,
+    Seal, Snapshot, Version,
 };
 
 const LOOK_FOR_REMOVAL_EVERY: Duration = Duration::from_millis(500);
@@ -72,27 +73,28 @@ impl Sqlite {
         Ok(self.file.db.pragma_update(None, "synchronous", if wait_for_disk { "FULL" } else { "NORMAL" })?)
     }
 
-    /// The keys that satisfy `condition`, which compares `key` with the first parameter.
-    fn snapshots(&self, condition: &str, key: &str) -> Result<Vec<(String, Snapshot)>> {
+    /// Those of `keys` that have a state.
+    fn snapshots(&self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
         schema::check(&self.file.db)?;
         let sql = format!(
-            "SELECT key, version, state,
-                (SELECT group_concat(id) FROM cronlock_leases l WHERE l.key = k.key AND {LIVE})
-             FROM cronlock_keys k WHERE {condition}"
+            "SELECT version, state, (SELECT group_concat(id) FROM cronlock_leases l WHERE l.key = k.key AND {LIVE})
+             FROM cronlock_keys k WHERE key = ?1"
         );
-        let mut query = self.file.db.prepare(&sql)?;
-        let rows = query.query_map(self.at(key), |row| {
-            let leases = row.get::<_, Option<String>>(3)?.unwrap_or_default();
-            let snapshot = Snapshot {
-                version: Version(row.get(1)?),
-                now: Timestamp::now(),
-                state: row.get(2)?,
-                leases: leases.split(',').filter_map(|id| id.parse().ok()).collect(),
-                ..Snapshot::default()
-            };
-            Ok((row.get::<_, String>(0)?.replacen(&self.prefix, "", 1), snapshot))
-        })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
+        let (mut query, mut found) = (self.file.db.prepare(&sql)?, Vec::new());
+        for key in keys {
+            let snapshot = query.query_row(self.at(key), |row| {
+                let leases = row.get::<_, Option<String>>(2)?.unwrap_or_default();
+                Ok(Snapshot {
+                    version: Version(row.get(0)?),
+                    now: Timestamp::now(),
+                    state: row.get(1)?,
+                    leases: leases.split(',').filter_map(|id| id.parse().ok()).collect(),
+                    ..Snapshot::default()
+                })
+            });
+            found.extend(snapshot.optional()?.map(|snapshot| (key.clone(), snapshot)));
+        }
+        Ok(found)
     }
 }
 
@@ -101,7 +103,7 @@ impl Driver for Sqlite {
         self.file.follow()?;
         let read = self.file.db.unchecked_transaction()?;
         let absent = Snapshot { now: Timestamp::now(), ..Snapshot::default() };
-        let mut snapshot = self.snapshots("key = ?1", key)?.pop().map_or(absent, |(_, found)| found);
+        let mut snapshot = self.snapshots(&[key.into()])?.pop().map_or(absent, |(_, found)| found);
         let mut query = read.prepare("SELECT value FROM cronlock_entries WHERE key = ? AND name = ?")?;
         for name in names {
             if let Some(value) = query.query_row([&self.at(key).0, name], |row| row.get(0)).optional()? {
@@ -165,9 +167,22 @@ impl Driver for Sqlite {
         Ok(true)
     }
 
-    fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+    fn list(&mut self, from: &str) -> Result<KeyPage> {
         self.file.follow()?;
-        self.snapshots("substr(key, 1, length(?1)) = ?1", "")
+        schema::check(&self.file.db)?;
+        let sql = "SELECT key FROM cronlock_keys WHERE key >= ? AND key < ? ORDER BY key LIMIT ?";
+        let mut query = self.file.db.prepare(sql)?;
+        // `0` follows the one `/` of the prefix, which ends it.
+        let range = params![self.at(from).0, self.prefix.replace('/', "0"), KEYS_PER_PAGE as i64 + 1];
+        let keys =
+            query.query_map(range, |row| Ok(row.get::<_, String>(0)?.replacen(&self.prefix, "", 1)))?;
+        Ok(KeyPage::of_sorted(keys.collect::<rusqlite::Result<_>>()?))
+    }
+
+    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.file.follow()?;
+        let _read = self.file.db.unchecked_transaction()?;
+        self.snapshots(keys)
     }
 
     /// Having put a removed file back, it keeps that open until the listener has had time to open it.

@@ -11,7 +11,8 @@ use super::session::ZkSession;
 use super::tree::{MAX_REQUEST_BYTES, Tree, TreeResult};
 use crate::clock::Moment;
 use crate::store::{
-    Change, Commit, Fault, Finding, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot, Store, Version,
+    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot,
+    Store, Version,
 };
 
 pub struct ZooKeeper {
@@ -88,8 +89,13 @@ impl Store for ZooKeeper {
         self.session.call(async |client| self.tree.erase(client, key, version).await).await
     }
 
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
-        self.session.call(async |client| self.tree.scan(client).await).await
+    /// All in one page, as ZooKeeper has no other way to list a node's children.
+    async fn list(&mut self, _from: &str) -> Result<KeyPage> {
+        self.session.call(async |client| self.tree.list(client).await).await.map(KeyPage::last)
+    }
+
+    async fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>> {
+        self.session.call(async |client| self.tree.peek(client, keys).await).await
     }
 
     async fn set_seal(&mut self, seal: Option<&Seal>) -> Result<()> {

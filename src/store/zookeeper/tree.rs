@@ -113,26 +113,27 @@ impl Tree {
         Ok((clock, snapshot))
     }
 
-    pub async fn scan(&self, client: &CountingClient) -> TreeResult<Vec<(String, Snapshot)>> {
-        let (clock, names) = self.fresh(client, || client.list_children(&self.root)).await?;
-        let batches = names.chunks(KEYS_PER_READ).map(async |names| {
+    pub async fn list(&self, client: &CountingClient) -> TreeResult<Vec<String>> {
+        let (_, names) = self.fresh(client, || client.list_children(&self.root)).await?;
+        Ok(names.into_iter().map(|name| percent_decode_str(&name).decode_utf8_lossy().into_owned()).collect())
+    }
+
+    pub async fn peek(
+        &self,
+        client: &CountingClient,
+        keys: &[String],
+    ) -> TreeResult<Vec<(String, Snapshot)>> {
+        let now = self.clock(client).await?.now;
+        let batches = keys.chunks(KEYS_PER_READ).map(async |keys| {
             let mut reader = client.new_multi_reader();
-            for name in names {
-                let node = format!("{}/{name}", self.root);
+            for node in keys.iter().map(|key| self.node(key)) {
                 reader.add_get_children(&node)?;
                 reader.add_get_data(&node)?;
             }
             reader.commit().await
         });
         let mut results = try_join_all(batches).await?.into_iter().flatten();
-        let mut keys = Vec::new();
-        for name in &names {
-            let snapshot = snapshot(&format!("{}/{name}", self.root), &mut results, clock.now)?;
-            if snapshot.state.is_some() {
-                keys.push((percent_decode_str(name).decode_utf8_lossy().into_owned(), snapshot));
-            }
-        }
-        Ok(keys)
+        keys.iter().map(|key| Ok((key.clone(), snapshot(&self.node(key), &mut results, now)?))).collect()
     }
 
     /// Gives or takes the permission to create children of the namespace's node. It is given to those

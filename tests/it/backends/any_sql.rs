@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::assert_unreachable;
 use crate::support::relay::{Mishap, Relay};
-use crate::support::store::{open, patiently, read, write};
+use crate::support::store::{open, patiently, read, scan, write};
 use crate::support::{DEADLINE, block_on, unique, wait_until};
 
 pub type Sql<'a> = &'a dyn Fn(&str) -> String;
@@ -84,7 +84,7 @@ pub fn texts_and_leases_are_exact(url: &str) {
             let found = read(store, text, &["e"]).await;
             assert_eq!((found.state.as_deref(), &*found.entries["e"]), (Some(text), text));
         }
-        assert_eq!(store.scan().await.unwrap().len(), texts.len());
+        assert_eq!(scan(store).await.len(), texts.len());
 
         let lease = lease();
         write(store, "k", acquiring(lease)).await;
@@ -102,7 +102,7 @@ pub fn texts_and_leases_are_exact(url: &str) {
 pub fn a_lease_gets_its_ttl_and_never_more(url: &str, set_back: &dyn Fn()) {
     let (store, lease) = (&mut *open(url, &unique()), lease());
     let time_left = async |store: &mut dyn Store| {
-        let scanned = store.scan().await.unwrap()[0].1.time_left[&lease.id];
+        let scanned = scan(store).await[0].1.time_left[&lease.id];
         let left = read(store, "k", &[]).await.time_left[&lease.id];
         assert!(left <= scanned && left > lease.ttl / 2, "{left:?} after {scanned:?}");
         left
@@ -136,9 +136,10 @@ pub fn each_call_is_one_round_trip(url: &str, port: u16) {
             let before = relay.round_trips();
             write(store, "k", acquiring(lease)).await;
             store.renew("k", lease).await.unwrap();
-            assert_eq!(scanner.scan().await.unwrap().len(), 1000);
+            assert_eq!(scan(scanner).await.len(), 1000);
+            // The scan is one list and two peeks.
             match relay.round_trips() - before {
-                4 => break,
+                6 => break,
                 trips => assert!(attempt < 3, "{trips} round trips"),
             }
         }

@@ -9,7 +9,7 @@ use crate::servers::{Backend, LOOPBACK, s3};
 use crate::support::cli::Site;
 use crate::support::http::{Answer, HttpMock};
 use crate::support::process::{free_port, output_of};
-use crate::support::store::{open, patiently, read, write};
+use crate::support::store::{open, patiently, read, scan, write};
 use crate::support::{block_on, unique};
 
 macro_rules! on_both {
@@ -87,7 +87,7 @@ fn a_whole_call_of_output_is_kept_and_erased(backend: &Backend) {
             (&mut *open(&backend.urls[0], &namespace), &mut *open(&backend.urls[0], &namespace));
         let version = write(writer, key, Change { put: put.clone(), ..state("{}") }).await;
         assert!(read(reader, key, &names).await.entries == put.iter().cloned().collect());
-        assert_eq!(reader.scan().await.unwrap()[0].0, key);
+        assert_eq!(scan(reader).await[0].0, key);
         assert!(patiently(async || reader.erase(key, version).await).await.unwrap());
         assert!(read(writer, key, &names).await.entries.is_empty());
     });
@@ -109,7 +109,7 @@ fn a_scan_reads_a_listing_to_its_end(backend: &Backend) {
         for n in 0..count {
             write(store, &format!("k{n}"), state("{}")).await;
         }
-        assert_eq!(store.scan().await.unwrap().len(), count);
+        assert_eq!(scan(store).await.len(), count);
     });
 }
 

@@ -12,7 +12,7 @@ use super::{assert_unreachable, state};
 use crate::servers::{Backend, Member};
 use crate::support::process::free_port;
 use crate::support::relay::{Condition, Mishap};
-use crate::support::store::{access, open, patiently, read, write};
+use crate::support::store::{access, open, patiently, read, scan, write};
 use crate::support::{DEADLINE, block_on, unique};
 
 pub const LONG_TTL: Duration = Duration::from_secs(30);
@@ -164,7 +164,7 @@ pub fn a_scan_of_many_keys_takes_few_round_trips(backend: &Backend) {
             store.commit(&key.to_string(), Version::ABSENT, &state("{}")).await.unwrap();
         }
         let (relay, urls) = backend.relayed();
-        assert_eq!(open(&urls[0], &namespace).scan().await.unwrap().len(), 600);
+        assert_eq!(scan(&mut *open(&urls[0], &namespace)).await.len(), 600);
         assert!(relay.round_trips() < 20, "{}", relay.round_trips());
     });
 }

@@ -14,7 +14,7 @@ use crate::servers::LOOPBACK;
 use crate::servers::etcd::{Cluster, single};
 use crate::support::pki::{Authority, Issued, self_signed};
 use crate::support::process::folder;
-use crate::support::store::{assert_refused, open, read, try_url, write};
+use crate::support::store::{assert_refused, open, read, scan, try_url, write};
 use crate::support::{block_on, unique};
 
 consensus::on_one_server!(single);
@@ -115,7 +115,7 @@ fn a_login_is_checked_and_renewed() {
         write(&mut *holder.store, "k", Change { wake: vec![holder.lease.id], ..state("{}") }).await;
         notifier.notified().await;
         assert_eq!(holder.store.inspect().await, Ok(Vec::new()));
-        assert_eq!(holder.store.scan().await.unwrap().len(), 1);
+        assert_eq!(scan(&mut *holder.store).await.len(), 1);
     });
 }
 

@@ -7,6 +7,7 @@ use super::webhook::{Webhook, events};
 use super::{assert_has, column};
 use crate::support::cli::Site;
 use crate::support::cron::{Booted, CronHost, prepare};
+use crate::support::store::scan;
 use crate::support::wait_until;
 
 const START: &str = "2031-03-04T10:00:05Z";
@@ -91,7 +92,7 @@ fn each_trouble_gives_one_message_and_a_healthy_fleet_none() {
     site.write("report", "#!/bin/sh");
     assert_eq!(hosts.messages(), [["recovered report"]]);
 
-    let stored = site.look(async |link| link.store.scan().await.unwrap());
+    let stored = site.look(async |link| scan(&mut *link.store).await);
     let states =
         stored.iter().map(|(_, it)| serde_json::from_str::<Value>(it.used_state().unwrap()).unwrap());
     let seen = |state: Value| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cronlock::store::open::opener;
 use cronlock::store::quorum::Quorum;
-use cronlock::store::{Access, Change, Commit, Fault, Member, Opener, Snapshot, Store, Version};
+use cronlock::store::{Access, Change, Commit, Fault, Member, Opener, Scan, Snapshot, Store, Version};
 use cronlock::timing::Timing;
 
 use super::{DEADLINE, block_on};
@@ -51,6 +51,14 @@ pub async fn patiently<T>(mut call: impl AsyncFnMut() -> Result<T, Fault>) -> Re
 pub async fn read(store: &mut dyn Store, key: &str, names: &[&str]) -> Snapshot {
     let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
     patiently(async || store.read(key, &names).await).await.unwrap()
+}
+
+pub async fn scan(store: &mut dyn Store) -> Vec<(String, Snapshot)> {
+    let (mut scan, mut found) = (Scan::begin(store, DEADLINE / 2).await.unwrap(), Vec::new());
+    while let Some(key) = scan.next(store).await.unwrap() {
+        found.push(key);
+    }
+    found
 }
 
 /// Commits on top of whatever is there.

@@ -11,7 +11,7 @@ use crate::servers::redis::Redis;
 use crate::support::block_on;
 use crate::support::pki::{Authority, Issued, self_signed};
 use crate::support::process::{folder, free_port};
-use crate::support::store::{access, assert_refused, open, read, try_url, write};
+use crate::support::store::{access, assert_refused, open, read, scan, try_url, write};
 
 #[test]
 fn a_bad_url_is_refused_before_connecting() {
@@ -93,7 +93,7 @@ fn the_documented_acl_is_enough_even_without_info() {
             notifier.notified().await;
             wake(store, "k", lease).await;
             notifier.notified().await;
-            let (_, found) = store.scan().await.unwrap().remove(0);
+            let (_, found) = scan(store).await.remove(0);
             assert_eq!(read(store, "k", &[]).await.uptime.is_some(), has_info);
             assert!(store.erase("k", found.version).await.unwrap());
             if has_info {

@@ -5,7 +5,7 @@ use cronlock::store::{Notifier, Renewal, Store, Version};
 use super::{assert_renews, assert_unreachable, hold, state, wake};
 use crate::servers::redis::{Cluster, Redis};
 use crate::support::process::free_port;
-use crate::support::store::{open, read, write};
+use crate::support::store::{open, read, scan, write};
 use crate::support::{block_on, wait_until};
 
 const HASH: &str = "cronlock:n:{key:k}";
@@ -24,7 +24,7 @@ fn keys_spread_over_all_nodes_from_one_living_seed() {
         for key in (0..1000).map(|key| key.to_string()) {
             store.commit(&key, Version::ABSENT, &state(&key)).await.unwrap();
         }
-        let found = open(&url, "n").scan().await.unwrap();
+        let found = scan(&mut *open(&url, "n")).await;
         assert_eq!(found.iter().filter(|(key, found)| found.state.as_ref() == Some(key)).count(), 1000);
         assert_eq!(store.inspect().await.unwrap().len(), 3);
     });
@@ -49,7 +49,7 @@ fn a_lease_is_kept_at_each_step_of_a_slot_move() {
         let works = async |store: &mut dyn Store| {
             assert_eq!(store.renew("k", lease).await, Ok(Renewal::Kept(lease.ttl)));
             wake(store, "k", lease).await;
-            assert_eq!(store.scan().await.unwrap()[0].1.leases, [lease.id].into());
+            assert_eq!(scan(store).await[0].1.leases, [lease.id].into());
         };
         set_slot(to, "IMPORTING", from);
         set_slot(from, "MIGRATING", to);

@@ -15,7 +15,7 @@ use crate::servers::redis::{Cluster, Redis};
 use crate::support::block_on;
 use crate::support::cli::Site;
 use crate::support::process::{Daemon, folder, free_port};
-use crate::support::store::{assert_refused, open, try_url};
+use crate::support::store::{assert_refused, open, scan, try_url};
 
 /// Passes each command to `redis`, unless `answer` has a reply to it. Gives its own URL.
 fn stand_in(redis: &Redis, answer: fn(&[&str]) -> Option<String>) -> String {
@@ -76,7 +76,7 @@ fn exercise(url: &str) -> String {
             let lease = hold(&mut *open(url, "n"), key).await;
             assert_renews(&mut *open(url, "n"), key, lease).await;
         }
-        let keys = open(url, "n").scan().await.unwrap();
+        let keys = scan(&mut *open(url, "n")).await;
         assert_eq!(keys.len(), 3);
         for (key, found) in keys {
             assert!(open(url, "n").erase(&key, found.version).await.unwrap());

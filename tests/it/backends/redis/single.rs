@@ -8,7 +8,7 @@ use super::{assert_renews, assert_unreachable, hold, new_lease, starting, state,
 use crate::servers::redis::Redis;
 use crate::support::process::free_port;
 use crate::support::relay::Relay;
-use crate::support::store::{assert_refused, open, read, write};
+use crate::support::store::{assert_refused, open, read, scan, write};
 use crate::support::{block_on, wait_until};
 
 async fn problems(store: &mut dyn Store) -> String {
@@ -41,7 +41,7 @@ fn a_scan_is_two_round_trips_and_skips_stale_members() {
             write(store, &key.to_string(), state("{}")).await;
         }
         redis.run::<()>(&["DEL", "cronlock:n:{key:7}"]);
-        assert_eq!(open(&relay.reroute(&redis.url()), "n").scan().await.unwrap().len(), 19);
+        assert_eq!(scan(&mut *open(&relay.reroute(&redis.url()), "n")).await.len(), 19);
     });
     assert_eq!(relay.round_trips(), 2);
 }
@@ -106,7 +106,7 @@ fn a_full_server_refuses_newcomers_but_lets_a_holder_finish() {
         assert_renews(store, "k", lease).await;
         assert!(!redis.run::<bool>(&["EXISTS", "cached"]));
         write(store, "k", Change { lease: Some(LeaseChange::End(lease.id)), ..state("done") }).await;
-        assert_eq!(store.scan().await.unwrap()[0].1.state.as_deref(), Some("done"));
+        assert_eq!(scan(store).await[0].1.state.as_deref(), Some("done"));
     });
     assert_refused(&redis.url(), "raise maxmemory");
 }
