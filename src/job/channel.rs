@@ -8,7 +8,15 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Ending, Order, Survivor};
+use super::spec::{Ending, Order, Spec, Survivor};
+
+/// The first message to a guard. It starts no command before it has this.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment<Name> {
+    pub spec: Spec<Name>,
+    /// The command's group takes the terminal on standard input.
+    pub foreground: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
@@ -34,19 +42,39 @@ pub fn pair() -> io::Result<(Channel<Order, Event>, Channel<Event, Order>)> {
 impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     /// A message to a peer that is dead or long frozen is dropped. The deadline covers both.
     pub fn send(&self, message: &Out) {
-        if let Ok(bytes) = serde_json::to_vec(message) {
-            let _ = send(self.0.as_raw_fd(), &bytes, MsgFlags::MSG_NOSIGNAL);
-        }
+        let _ = self.write(message);
     }
 
     /// `WouldBlock` if there is nothing yet. Any other error means that the peer is gone.
     pub fn receive(&self) -> io::Result<In> {
-        let mut buffer = [0; 256];
-        let mut read = || recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty());
+        self.read(&mut [0; 256])
+    }
+
+    fn write(&self, message: &impl Serialize) -> io::Result<()> {
+        Ok(send(self.0.as_raw_fd(), &serde_json::to_vec(message)?, MsgFlags::MSG_NOSIGNAL).map(drop)?)
+    }
+
+    fn read<T: DeserializeOwned>(&self, buffer: &mut [u8]) -> io::Result<T> {
+        let mut read = || recv(self.0.as_raw_fd(), buffer, MsgFlags::empty());
         // A peer that left messages of ours unread is reported ahead of its own last messages.
         let length =
             read().or_else(|error| if error == nix::Error::ECONNRESET { read() } else { Err(error) })?;
         Ok(serde_json::from_slice(buffer.get(..length).unwrap_or_default())?)
+    }
+}
+
+impl Channel<Order, Event> {
+    /// After an error the guard has not got it, and never will.
+    pub fn assign(&self, assignment: &Assignment<&str>) -> io::Result<()> {
+        self.write(assignment)
+    }
+}
+
+impl Channel<Event, Order> {
+    /// As [`Channel::receive`], for the one message that can be long.
+    pub fn receive_assignment(&self) -> io::Result<Assignment<String>> {
+        let length = recv(self.0.as_raw_fd(), &mut [], MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC)?;
+        self.read(&mut vec![0; length])
     }
 }
 

@@ -24,7 +24,7 @@ use nix::time::ClockId;
 use nix::unistd::{Pid, getpgid, getpid, getppid, setpgid};
 
 use super::channel::{Channel, Event};
-use super::launch::JobStart;
+use super::launch::{JobStart, own_environment};
 use super::nesting;
 use super::spec::{Ending, Order, Survivor, Usage};
 use super::sys::{self, Zombie};
@@ -36,7 +36,8 @@ use crate::procfs;
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
 pub fn run(launch: JobStart, cronlock: Pid, channel: &Channel<Event, Order>) {
     match Guard::start(launch, cronlock, channel) {
-        Ok(Some(guard)) => channel.send(&Event::Ended(guard.watch())),
+        // cronlock is told before anything is cleared away, as the next holder may be waiting.
+        Ok(Some(mut guard)) => channel.send(&Event::Ended(guard.watch())),
         Ok(None) => channel.send(&Event::Ended(Ending::TOO_LATE)),
         Err(error) => channel.send(&Event::CannotStart(error.raw_os_error().unwrap_or(libc::EINVAL))),
     }
@@ -56,17 +57,17 @@ struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// `None` if the lease is too far gone to start on.
+    /// Gets ready, and waits to be given the job. `None` if the lease is too far gone to start on,
+    /// or cronlock is gone.
     fn start(
         launch: JobStart<'a>,
         cronlock: Pid,
         channel: &'a Channel<Event, Order>,
     ) -> io::Result<Option<Self>> {
-        let spec = launch.spec;
         // A group of its own escapes signals to cronlock's. A session of its own would orphan the
         // job's group, which could then neither read the terminal nor be suspended.
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-        prctl::set_name(nesting::GUARD_NAME)?;
+        prctl::set_name(nesting::NAME_WHILE_IDLE)?;
         prctl::set_child_subreaper(true)?;
         // It wakes even a guard that has been frozen.
         prctl::set_pdeathsig(Signal::SIGCONT)?;
@@ -77,14 +78,26 @@ impl<'a> Guard<'a> {
         );
         let mut alarms = Alarms::new()?;
         let tripwire = Tripwire::new()?;
-        let Some(watchdog) = Watchdog::start(spec, Moment::now()).filter(|_| getppid() == cronlock) else {
-            return Ok(None);
+        let environment = own_environment()?;
+        let assignment = loop {
+            match channel.receive_assignment() {
+                Ok(assignment) => break assignment,
+                Err(error) if error.kind() == ErrorKind::WouldBlock && getppid() == cronlock => {
+                    alarms.wait(None, Some(channel))?;
+                }
+                Err(_) => return Ok(None),
+            }
         };
+        // The name comes before the look at our parent. So whoever sees that cronlock is dead, and
+        // then finds no guard by that name, knows that no job will start.
+        prctl::set_name(nesting::GUARD_NAME)?;
+        let watchdog = Watchdog::start(&assignment.spec, Moment::now());
+        let Some(watchdog) = watchdog.filter(|_| getppid() == cronlock) else { return Ok(None) };
         if let Some(moment) = watchdog.die_by() {
             alarms.die_by(moment)?;
         }
         let (group, placeholder) = (getpid(), vacate_group()?);
-        let command = launch.spawn(group, &tripwire)?;
+        let command = launch.spawn(&assignment, &environment, group, &tripwire)?;
         drop(placeholder);
         channel.send(&Event::Started(command));
         Ok(Some(Self {
@@ -98,7 +111,7 @@ impl<'a> Guard<'a> {
         }))
     }
 
-    fn watch(mut self) -> Ending {
+    fn watch(&mut self) -> Ending {
         loop {
             if self.alarms.wait(self.watchdog.wake_at(), self.cronlock.map(|_| self.channel)).is_err() {
                 self.observe(Observation::Abandoned);
@@ -107,7 +120,7 @@ impl<'a> Guard<'a> {
             self.observe(Observation::Woken);
             let has_descendants = self.reap();
             if let Some(ending) = self.watchdog.ending(has_descendants, nesting::close) {
-                if let Some(tripwire) = self.tripwire {
+                if let Some(tripwire) = &self.tripwire {
                     tripwire.disarm();
                 }
                 return Ending { usage: usage(), ..ending };

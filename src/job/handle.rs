@@ -5,19 +5,19 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::unistd::{Pid, getpgid, getpid};
+use nix::unistd::{Pid, getpgid};
 use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::capture::{Capture, Pipes};
-use super::channel::{self, Channel, Event};
-use super::launch::JobStart;
+use super::capture::Capture;
+use super::channel::{Assignment, Channel, Event};
+use super::idle::IdleGuard;
 use super::program::Program;
-use super::spec::{Cause, Ending, Order, Spec, Streams, Survivor};
+use super::spec::{Cause, Ending, Order, Spec, Survivor};
 use super::supervisor::{Guarded, Supervisor};
+use super::sys;
 use super::terminal::{Remedy, Terminal};
-use super::{guard, sys};
 use crate::clock::Moment;
 use crate::exit::Status;
 use crate::lock::Excerpt;
@@ -45,28 +45,43 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// An error means that the command was not started.
     pub fn start(supervisor: &'a Supervisor, program: &Program, spec: &Spec) -> io::Result<Self> {
-        let pipes = (spec.streams == Streams::Captured).then(Pipes::new).transpose()?;
-        let (readers, writers) = pipes.map(|pipes| (pipes.readers, pipes.writers)).unzip();
-        let capture = readers.map(|readers| Capture::start(readers, supervisor.inherited)).transpose()?;
-        let (ours, guards) = channel::pair()?;
-        let channel = sys::awaitable(ours)?;
+        let mut idle = IdleGuard::new(supervisor, program, spec.streams)?;
+        let job = Self::of(&mut idle)?;
+        match job.assign(spec) {
+            // The guard could not get ready, and `wait` will hear why.
+            Err(error) if has_hung_up(&error) => Ok(job),
+            result => result.map(|()| job),
+        }
+    }
 
-        let (cronlock, started) = (getpid(), Moment::now());
-        let foreground = spec.is_last && Terminal::is_ours_alone();
-        let launch = JobStart { program, spec, inherited: supervisor.inherited, writers, foreground };
-        let pid = sys::fork(|| guard::run(launch, cronlock, &guards))?;
-        let guard = Rc::new(Guarded { pid, channel, command: Cell::new(None), has_ended: Cell::new(false) });
-        supervisor.guards.borrow_mut().push(guard.clone());
-        supervisor.has_started_a_job.set(true);
+    /// The same under a guard that was made ahead. `None` if that will not do, as when it has been
+    /// killed meanwhile. The command was then not started.
+    pub fn start_under(mut idle: IdleGuard<'a>, spec: &Spec) -> Option<Self> {
+        let job = idle.suits(spec.streams).then(|| Self::of(&mut idle).ok())??;
+        job.assign(spec).ok().map(|()| job)
+    }
+
+    fn of(idle: &mut IdleGuard<'a>) -> io::Result<Self> {
+        let supervisor = idle.supervisor;
+        let capture = idle.readers.take().map(|readers| Capture::start(readers, supervisor.inherited));
         Ok(Self {
             supervisor,
-            guard,
-            capture: RefCell::new(capture),
-            started,
-            group: Cell::new(pid),
-            may_have_terminal: Cell::new(foreground),
+            guard: idle.guard.clone(),
+            capture: RefCell::new(capture.transpose()?),
+            started: Moment::now(),
+            group: Cell::new(idle.guard.pid),
+            may_have_terminal: Cell::new(false),
             survivor: watch::Sender::new(None),
         })
+    }
+
+    fn assign(&self, spec: &Spec) -> io::Result<()> {
+        let foreground = spec.is_last && Terminal::is_ours_alone();
+        self.guard.channel.get_ref().assign(&Assignment { spec: spec.clone(), foreground })?;
+        self.guard.has_job.set(true);
+        self.supervisor.has_started_a_job.set(true);
+        self.may_have_terminal.set(foreground);
+        Ok(())
     }
 
     pub fn order(&self, order: &Order) {
@@ -97,7 +112,7 @@ impl<'a> Job<'a> {
                 Err(_) => break Ok(self.kill_orphans().await),
             }
         };
-        self.guard.has_ended.set(true);
+        self.guard.has_job.set(false);
         if Terminal::open().is_some_and(|terminal| self.guard.groups().any(|group| terminal.take_back(group)))
             && let Ok(Ending {
                 status: Some(Status::Signal(signal @ (libc::SIGINT | libc::SIGQUIT))), ..
@@ -159,8 +174,11 @@ impl<'a> Job<'a> {
                 .iter()
                 .any(|guard| guard.pid.as_raw() == pid && guard.pid != self.guard.pid)
         };
-        let is_ours =
-            |child: &procfs::Stat| child.started() + CLOCK_TICK > self.started && !is_other_guard(child.pid);
+        // The guard may be older than the job, and may not have passed its children on to us yet.
+        let is_ours = |child: &procfs::Stat| {
+            child.pid == self.guard.pid.as_raw()
+                || (child.started() + CLOCK_TICK > self.started && !is_other_guard(child.pid))
+        };
         let mut sweeps = 0_u32;
         loop {
             let orphans = procfs::descendants(is_ours);
@@ -174,4 +192,8 @@ impl<'a> Job<'a> {
         }
         Ending { status: None, cause: Some(Cause::GuardDied), usage: None }
     }
+}
+
+fn has_hung_up(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
 }

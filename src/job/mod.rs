@@ -8,6 +8,7 @@ mod capture;
 mod channel;
 mod guard;
 mod handle;
+mod idle;
 mod launch;
 pub mod nesting;
 mod program;
@@ -20,6 +21,7 @@ mod tripwire;
 pub mod watchdog;
 
 pub use self::handle::Job;
+pub use self::idle::IdleGuard;
 pub use self::program::Program;
 pub use self::spec::{Cause, Ending, EnvChanges, Order, Spec, Streams, Survivor, Usage};
 pub use self::supervisor::{Supervisor, exit_like};

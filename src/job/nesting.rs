@@ -15,6 +15,7 @@ use nix::sys::prctl;
 use crate::procfs::{self, Stat};
 
 pub(super) const GUARD_NAME: &CStr = c"cronlock-guard";
+pub(super) const NAME_WHILE_IDLE: &CStr = c"cronlock-idle";
 const NAME_ONCE_CLOSED: &CStr = c"cronlock-done";
 
 /// The folder of the guard that waits for this process. A call has one key, and so one such guard.

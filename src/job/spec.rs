@@ -10,8 +10,10 @@ use crate::timing::Deadline;
 /// Changes to our own environment. `None` removes the variable.
 pub type EnvChanges = Vec<(&'static str, Option<String>)>;
 
-pub struct Spec {
-    pub variables: EnvChanges,
+/// `Name` is that of a variable. A guard, which gets this in a message, has to own the names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spec<Name = &'static str> {
+    pub variables: Vec<(Name, Option<String>)>,
     pub streams: Streams,
     /// Nothing is to follow this job, so cronlock need not see a Ctrl-C itself.
     pub is_last: bool,
@@ -26,7 +28,7 @@ pub struct Spec {
     pub kill_after: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Streams {
     Inherited,
     Captured,

@@ -30,7 +30,8 @@ pub(super) struct Guarded {
     pub channel: AsyncFd<Channel<Order, Event>>,
     /// `None` until it has been started.
     pub command: Cell<Option<Pid>>,
-    pub has_ended: Cell<bool>,
+    /// False before it is given its job, and after that is over.
+    pub has_job: Cell<bool>,
 }
 
 impl Guarded {
@@ -168,7 +169,7 @@ impl Supervisor {
     }
 
     fn running(&self) -> Vec<Rc<Guarded>> {
-        self.guards.borrow().iter().filter(|guard| !guard.has_ended.get()).cloned().collect()
+        self.guards.borrow().iter().filter(|guard| guard.has_job.get()).cloned().collect()
     }
 
     /// Reaps any child, since as PID 1 we get orphans that we never started.
@@ -191,7 +192,7 @@ impl Supervisor {
 impl Drop for Supervisor {
     /// A container's PID 1 may never reap what we leave.
     fn drop(&mut self) {
-        for guard in self.guards.take().iter().filter(|guard| guard.has_ended.get()) {
+        for guard in self.guards.take().iter().filter(|guard| !guard.has_job.get()) {
             let _ = waitpid(guard.pid, None);
         }
     }

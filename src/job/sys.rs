@@ -211,7 +211,7 @@ impl Drop for Zombie {
 pub struct Exec<'a> {
     pub path: &'a CStr,
     pub arguments: &'a [CString],
-    pub environment: &'a [CString],
+    pub environment: &'a [&'a CStr],
     pub inherited: Inherited,
     /// Replacements for standard input, output and error.
     pub streams: [Option<BorrowedFd<'a>>; 3],
@@ -223,10 +223,9 @@ impl Exec<'_> {
     /// As posix_spawn(3) does it, which cannot set a tripwire: the child borrows our memory until
     /// it has called execve, so no page is copied. The calling thread must have all signals blocked.
     pub fn spawn(&self) -> io::Result<Pid> {
-        let pointers = |texts: &[CString]| {
-            texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>()
-        };
-        let (arguments, environment) = (pointers(self.arguments), pointers(self.environment));
+        let end = [std::ptr::null()];
+        let arguments: Vec<_> = self.arguments.iter().map(|text| text.as_ptr()).chain(end).collect();
+        let environment: Vec<_> = self.environment.iter().map(|text| text.as_ptr()).chain(end).collect();
         let failure = AtomicI32::new(0);
         let in_child = Box::new(|| {
             let error = self.prepare().err().unwrap_or_else(|| {

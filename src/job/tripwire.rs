@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, getpid, pipe2};
 
 use super::sys;
 
-/// Dropping it sets it off.
+/// Dropping it sets it off, if it is armed.
 pub struct Tripwire {
     /// For the group that the command starts in.
     first_group: [OwnedFd; 2],
@@ -31,7 +31,7 @@ impl Tripwire {
         Ok(())
     }
 
-    pub fn disarm(self) {
+    pub fn disarm(&self) {
         for end in self.first_group.iter().chain(&self.own_group) {
             let _ = fcntl(end, FcntlArg::F_SETFL(OFlag::empty()));
         }

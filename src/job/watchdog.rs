@@ -63,7 +63,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     /// `None` if the lease is too far gone to start on.
-    pub fn start(spec: &Spec, now: Moment) -> Option<Self> {
+    pub fn start<Name>(spec: &Spec<Name>, now: Moment) -> Option<Self> {
         if spec.deadline.is_some_and(|deadline| deadline.term() <= now) {
             return None;
         }

@@ -1,5 +1,6 @@
 //! This machine as the [`Host`] of a run.
 
+use std::cell::Cell;
 use std::io;
 
 use uuid::Uuid;
@@ -15,7 +16,7 @@ use super::unstarted::leave_to_others;
 use crate::clock::Moment;
 use crate::exit::{Error, Exit, OrExit, Result, Status};
 use crate::firing::Caller;
-use crate::job::{Ending, EnvChanges, Job, Order, Program, Spec, Supervisor, Survivor};
+use crate::job::{Ending, EnvChanges, IdleGuard, Job, Order, Program, Spec, Streams, Supervisor, Survivor};
 use crate::lock::{Excerpt, Request};
 use crate::log::Log;
 
@@ -28,7 +29,10 @@ pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
     let run = async {
         match plan.task.find() {
             Ok(program) => {
-                run_found(&Linux { plan, program, supervisor: &supervisor, alerts: &alerts }, log).await
+                // Now, while there is no other thread. If this fails, the job's start tries again.
+                let streams = if plan.policy.capture { Streams::Captured } else { Streams::Inherited };
+                let idle = Cell::new(IdleGuard::new(&supervisor, &program, streams).ok());
+                run_found(&Linux { plan, program, supervisor: &supervisor, alerts: &alerts, idle }, log).await
             }
             Err(error) => {
                 let status = log.fail(error);
@@ -59,6 +63,7 @@ async fn run_found(host: &Linux<'_>, log: &Log) -> Status {
         log.notice("local", format!("this locks this host only; {remedy}"));
     }
     let conclusion = Runner::new(plan, host, log).run().await;
+    drop(host.idle.take());
     if conclusion.skip.is_none() {
         host.alerts.call_ended(conclusion.status, log).await;
     }
@@ -71,6 +76,8 @@ struct Linux<'a> {
     program: Program,
     supervisor: &'a Supervisor,
     alerts: &'a Alerts<'a>,
+    /// For the first job. It gets ready while we ask for the key, or wait for it.
+    idle: Cell<Option<IdleGuard<'a>>>,
 }
 
 impl Host for Linux<'_> {
@@ -90,8 +97,11 @@ impl Host for Linux<'_> {
 
     fn start_job(&self, spec: &Spec) -> Result<LinuxJob<'_>> {
         let task = &self.plan.task;
-        let job =
-            Job::start(self.supervisor, &self.program, spec).map_err(|error| cannot_start(task, &error))?;
+        let job = match self.idle.take().and_then(|idle| Job::start_under(idle, spec)) {
+            Some(job) => job,
+            None => Job::start(self.supervisor, &self.program, spec)
+                .map_err(|error| cannot_start(task, &error))?,
+        };
         Ok(LinuxJob { job, task })
     }
 

@@ -1,5 +1,7 @@
 //! The job sees what it would see unwrapped, and the caller sees the job's status.
 
+mod idle_guard;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;

@@ -6,23 +6,26 @@ use nix::sys::signal::Signal;
 use crate::support::cli::{Running, Site};
 use crate::support::wait_until;
 
-/// Holds up a fork for as long as the file `stall` exists.
-const SLOW_FORK: &str = r#"
+/// Holds up the message that gives the guard its job, for as long as the file `stall` exists.
+const SLOW_START: &str = r#"
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
-pid_t fork(void) {
-    if (!access("stall", F_OK)) close(creat("stalled", 0600));
-    while (!access("stall", F_OK)) usleep(10000);
-    return ((pid_t (*)(void))dlsym(RTLD_NEXT, "fork"))();
+ssize_t send(int fd, const void *bytes, size_t length, int flags) {
+    if (memmem(bytes, length, "\"foreground\"", 12)) {
+        if (!access("stall", F_OK)) close(creat("stalled", 0600));
+        while (!access("stall", F_OK)) usleep(10000);
+    }
+    return sendto(fd, bytes, length, flags, NULL, 0);
 }"#;
 
 const FIRING: &str = "run --key k --schedule @yearly";
 
 /// Returns once a run has been admitted, and has been held up for longer than its lease.
-fn stall_before_the_fork(site: &Site, flags: &str) -> Running {
-    site.write("slow.c", SLOW_FORK);
+fn stall_before_the_start(site: &Site, flags: &str) -> Running {
+    site.write("slow.c", SLOW_START);
     site.shell("cc -shared -fPIC -o slow.so slow.c -ldl && touch stall").ok();
     let mut command = site.command(&format!("{FIRING} --ttl 3 {flags} -c 'echo ran $CRONLOCK_SHARD'"));
     let stalled = site.spawn(command.env("LD_PRELOAD", site.path("slow.so")));
@@ -35,7 +38,7 @@ fn stall_before_the_fork(site: &Site, flags: &str) -> Running {
 fn a_run_that_was_held_up_before_its_job_started_acquires_again() {
     for (flags, ran) in [("", "ran\n"), ("--shards 2", "ran 0\nran 1\n")] {
         let site = Site::local();
-        let stalled = stall_before_the_fork(&site, flags);
+        let stalled = stall_before_the_start(&site, flags);
         site.shell("rm stall").ok();
         let output = stalled.wait().exits(0);
         assert_eq!(output.stdout, ran);
@@ -51,7 +54,7 @@ fn a_run_that_was_held_up_before_its_job_started_acquires_again() {
 fn a_job_that_never_started_leaves_its_firing_though_it_was_taken_for_dead() {
     for flags in ["", "--on-lost continue"] {
         let site = Site::local();
-        let stalled = stall_before_the_fork(&site, flags);
+        let stalled = stall_before_the_start(&site, flags);
         let other = site.start_worker("b", "--wait");
         site.shell("rm stall").ok();
         assert_eq!(stalled.wait().exits(75).stdout, "", "{flags}");
