@@ -112,7 +112,14 @@ pub fn outer_lineage() -> Vec<Stat> {
 
 /// `first`, then its parent, and so on.
 pub fn ancestors(first: Option<Stat>) -> Vec<Stat> {
-    std::iter::successors(first, |child| Stat::of(child.parent)).take(MAX_ANCESTORS).collect()
+    let parent = |child: &Stat| (child.parent != 0).then(|| Stat::of(child.parent))?;
+    std::iter::successors(first, parent).take(MAX_ANCESTORS).collect()
+}
+
+/// Whether there is such a process, and it has not ended. One in [`lineage`] is not looked at again.
+pub fn is_alive(pid: i32) -> bool {
+    let known = lineage().iter().find(|ancestor| ancestor.pid == pid).cloned();
+    known.or_else(|| Stat::of(pid)).is_some_and(|stat| !stat.is_zombie)
 }
 
 /// Whether other users' processes are kept from us, as by `hidepid`.

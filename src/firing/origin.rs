@@ -289,7 +289,7 @@ fn with_facts<T>(look: impl FnOnce(&ProcessFacts) -> T) -> T {
     look(&ProcessFacts {
         lineage: &lineage_as_launched(),
         is_set: &is_set,
-        is_alive: &|pid| Stat::of(pid).is_some_and(|stat| !stat.is_zombie),
+        is_alive: &procfs::is_alive,
         is_crons_session: &daemon::is_in_session,
         start_of: &|stat| now.checked_sub(uptime.since(stat.started())).unwrap_or(now),
         now,

@@ -2,11 +2,17 @@
 
 use std::fs;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
 const LOCALTIME: &str = "/etc/localtime";
+/// The first place where jiff looks, unless `TZDIR` names another.
+const DATABASE: &str = "/usr/share/zoneinfo";
+/// jiff lists the whole database before its first lookup, and then keeps what it has read. That costs
+/// about as much as reading this many zones, and a run looks up only a few.
+const READS_BEFORE_LISTING: u32 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Zone {
@@ -73,13 +79,38 @@ impl FromStr for Zone {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        // Any other name has jiff list the zone database.
         if name == "UTC" {
             return Ok(Self::utc());
         }
-        let rules = TimeZone::get(name)
-            .ok()
+        static LOOKUPS: AtomicU32 = AtomicU32::new(0);
+        let is_early = LOOKUPS.fetch_add(1, Ordering::Relaxed) < READS_BEFORE_LISTING;
+        let rules = (is_early.then(|| read_from_database(name)).flatten())
+            .or_else(|| TimeZone::get(name).ok())
             .context("no such time zone here; use a name such as UTC or Europe/Berlin, and install tzdata")?;
         Ok(Self { name: name.into(), rules })
+    }
+}
+
+/// Only by a name that is spelled as a zone's is, and so cannot lead out of the database.
+fn read_from_database(name: &str) -> Option<TimeZone> {
+    let is_usual = name.split('/').all(|part| part.starts_with(|first: char| first.is_ascii_uppercase()));
+    if !is_usual || std::env::var_os("TZDIR").is_some() {
+        return None;
+    }
+    TimeZone::tzif(name, &fs::read(format!("{DATABASE}/{name}")).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zone_that_is_read_from_its_file_is_the_one_that_jiff_finds() {
+        for name in ["Europe/Berlin", "America/Argentina/Buenos_Aires", "Etc/GMT+5"] {
+            assert_eq!(read_from_database(name), Some(TimeZone::get(name).unwrap()));
+        }
+        for name in ["", "Europe", "/Europe/Berlin", "Europe/../Europe/Berlin", "right/UTC", "localtime"] {
+            assert_eq!(read_from_database(name), None, "{name}");
+        }
     }
 }

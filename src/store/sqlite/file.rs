@@ -44,11 +44,11 @@ pub struct SqlitePath {
 impl SqlitePath {
     pub fn open(&self) -> Result<SqliteFile> {
         let path = self.prepare().map_err(|cause| self.cannot("open", cause))?;
+        if find_all(&path).is_some() {
+            return SqliteFile::open(self, path, existing_only());
+        }
         // The search below reads all of /proc. A crowd takes turns, so that only its first has to.
-        let turn = match find_all(&path) {
-            Some(_) => None,
-            None => lock_folder_of(&path).ok(),
-        };
+        let turn = lock_folder_of(&path).ok();
         if find_all(&path).is_some() {
             drop(turn);
             return SqliteFile::open(self, path, existing_only());
