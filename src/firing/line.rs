@@ -109,14 +109,24 @@ impl Wanted<'_> {
             with_our_key.extend(scripts.iter().any(names_our_key).then_some(line));
             with_any_key.extend((!scripts.is_empty()).then_some(line));
         }
-        self.choose(with_our_key, all).or_else(|| {
-            // The line may be another job's, so its times are not kept with our key.
-            let mut likely = self.choose(with_any_key, all)?;
-            if let LineFiring::At(_, timetable) = &mut likely.firing {
-                *timetable = None;
+        self.choose(with_our_key, all).or_else(|| Some(self.doubt(self.choose(with_any_key, all)?, all)))
+    }
+
+    /// For a line that may be another job's. Its times are not kept with our key. And if we take
+    /// ourselves for its late launch, we may in truth be on time for a line that fires more often.
+    fn doubt(&self, mut likely: FoundLine, all: &[ParsedLine]) -> FoundLine {
+        let LineFiring::At(firing, _) = likely.firing else { return likely };
+        likely.firing = LineFiring::At(firing, None);
+        if between(firing, self.minute) > likely.random_delay {
+            // A line that calls cronlock itself would have been found if it were ours.
+            let mut rivals = all.iter().filter(|line| line.calls().next().is_none());
+            if rivals.any(|line| self.firing_of(line) > Some(firing)) {
+                likely.firing = LineFiring::Unclear;
             }
-            Some(likely)
-        })
+            // Ours may also be in a crontab that is closed to us, so no launch counts as a repeat.
+            likely.twins = usize::MAX;
+        }
+        likely
     }
 
     /// Of lines that could each have launched us, it was the one that fired last.
@@ -319,7 +329,7 @@ mod tests {
             is_cron_new,
             user: None,
         };
-        wanted.search(&crontabs).unwrap()
+        wanted.search(&crontabs).or_else(|| wanted.search_scripts(&crontabs)).unwrap()
     }
 
     fn firing(crontab: &str, time: &str, is_cron_new: bool) -> String {
@@ -354,6 +364,20 @@ mod tests {
         assert_eq!(firing(crontab, "02:20", true), "Boot");
         assert_eq!(firing(crontab, "02:20", false), "02:00 of 0 2 * * *");
         assert_eq!(firing(crontab, "09:00", false), "Boot");
+    }
+
+    #[test]
+    fn a_script_that_may_be_another_jobs_does_not_swallow_our_firings() {
+        let script = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&script, "exec cronlock run --key \"$1\" -- job").unwrap();
+        let hourly = format!("0 * * * * {} other", script.path().display());
+
+        let beside_ours = format!("{hourly}\n* * * * * ~/poll.sh");
+        assert_eq!(format!("{:?}", find(&beside_ours, "02:07", CALL, false).firing), "Unclear");
+
+        let (on_time, late) = (find(&hourly, "02:00", CALL, false), find(&hourly, "02:07", CALL, false));
+        assert!(matches!(late.firing, LineFiring::At(firing, None) if firing.as_second() % 3600 == 0));
+        assert_eq!((on_time.twins, late.twins), (1, usize::MAX));
     }
 
     #[test]
