@@ -24,7 +24,7 @@ pub async fn find(
     is_first_pass: bool,
 ) -> Result<Vec<Problem>> {
     let mut shown = BTreeMap::<_, Vec<_>>::new();
-    for problem in fleet.problems.iter().filter(|problem| !problem.kind.is_about_hosts()) {
+    for problem in fleet.problems.iter().filter(|problem| is_of_a_failure(problem.kind)) {
         shown.entry(problem.key.as_ref()).or_default().push(problem.kind);
     }
     let (before, mut incidents) = (std::mem::take(&mut journal.counts), Vec::new());
@@ -34,7 +34,8 @@ pub async fn find(
         journal.counts.insert(name, new);
 
         let shown = shown.remove(&Some(&job.key)).unwrap_or_default();
-        let is_known = !shown.is_empty() || journal.jobs.contains_key(job.key.as_str());
+        let mut told = journal.jobs.get(job.key.as_str()).into_iter().flatten();
+        let is_known = !shown.is_empty() || told.any(|told| is_of_a_failure(told.kind));
         let wants_death = new.1 > old.1 && !shown.contains(&ProblemKind::Died);
         let wants_failure = new.0 > old.0 && !is_known && job.alert_after == 1;
         if is_first_pass || !(wants_death || wants_failure) {
@@ -64,6 +65,11 @@ pub async fn find(
         }
     }
     Ok(incidents)
+}
+
+/// The other kinds can last for weeks, and say nothing of whether the job's runs succeed.
+fn is_of_a_failure(kind: ProblemKind) -> bool {
+    !kind.is_about_hosts() && kind != ProblemKind::Slow
 }
 
 /// A host that could not start the job is left out, as another may have run the same firing.

@@ -132,6 +132,19 @@ fn a_failure_between_two_passes_is_told_unless_a_retry_mended_it() {
 }
 
 #[test]
+fn a_lasting_warning_does_not_hide_a_failure_between_two_passes() {
+    let site = Site::local();
+    let run =
+        |code| site.call(&format!("run --key k --warn-after 1ms -c 'sleep 0.01; exit {code}'")).exits(code);
+    run(0);
+    assert_eq!(pass(&site), ["slow k"]);
+    run(1);
+    run(0);
+    assert_eq!(pass(&site), ["failing k"]);
+    assert_eq!(pass(&site), NOTHING);
+}
+
+#[test]
 fn alert_after_holds_back_and_remind_repeats() {
     let site = Site::local();
     site.write(".config/cronlock/config.toml", "[jobs.k]\nalert_after = 2");
