@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use cronlock::config::claim::by_cron;
 use cronlock::firing::{CronLaunch, FoundLine, LineFiring};
-use cronlock::lock::{Acquired, Link, Lock, Miss, Outcome, Regularity, Report, Request, Run};
+use cronlock::lock::{Acquired, Failure, Link, Lock, Miss, Outcome, Regularity, Report, Request, Run};
 use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::memory::Memory;
 use cronlock::timing::Timing;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -58,6 +58,17 @@ impl Fleet {
     /// Cron launches the line on `host` at `time`. Returns whether its job ran.
     async fn launch(&self, host: usize, timetable: &Timetable, time: Timestamp, luck: Luck) -> bool {
         sleep(cronlock::clock::between(self.start + now().0, time)).await;
+        self.launch_now(host, timetable, time, luck).await.unwrap()
+    }
+
+    /// The same at once, on a host whose clock shows `time`.
+    async fn launch_now(
+        &self,
+        host: usize,
+        timetable: &Timetable,
+        time: Timestamp,
+        luck: Luck,
+    ) -> Result<bool, Failure> {
         let firing = timetable.at_or_before(time).unwrap();
         let line = FoundLine {
             place: "crontab".into(),
@@ -74,15 +85,15 @@ impl Fleet {
         request.who.utc_offset = Some(timetable.utc_offset(firing));
 
         let (lock, mut link) = (Lock::new(request), self.link());
-        let Acquired::Held(held) = lock.acquire(&mut link, Uuid::new_v4(), pending()).await.unwrap() else {
-            return false;
+        let Acquired::Held(held) = lock.acquire(&mut link, Uuid::new_v4(), pending()).await? else {
+            return Ok(false);
         };
         if luck == Luck::CommandIsMissing {
             held.abandon(&Miss::new(Outcome::NotStarted)).await.unwrap();
-            return false;
+            return Ok(false);
         }
         held.release(&Report::new(Outcome::Succeeded, 0, Duration::ZERO)).await.unwrap();
-        true
+        Ok(true)
     }
 
     /// Oldest first.
@@ -252,6 +263,46 @@ fn a_host_further_west_takes_over_a_job_that_runs_round_the_clock_at_once() {
             assert!(
                 fleet.launch(minute as usize, &timetable("*/5 * * * 1-5", zone), time, Luck::ReadsLine).await
             );
+        }
+    });
+}
+
+#[test]
+fn a_host_whose_clock_is_days_off_runs_no_firing_a_second_time() {
+    let (hourly, hours) = (timetable("0 * * * *", "UTC"), Duration::from_hours);
+    for luck in [Luck::ReadsLine, Luck::CannotReadLine] {
+        for error in [-72, -30, -20, 20, 30, 72].map(SignedDuration::from_hours) {
+            simulate(1, async || {
+                let (fleet, mut ran) = (Fleet::at("2027-02-01"), Vec::new());
+                for hour in 0..200 {
+                    let time = fleet.start + hours(hour);
+                    ran.extend(fleet.launch(0, &hourly, time, luck).await.then_some(time));
+                    if (100..110).contains(&hour) {
+                        let result = fleet.launch_now(1, &hourly, time + error, luck).await;
+                        assert!(result.is_ok() || error.unsigned_abs() > hours(25), "{result:?}");
+                        ran.extend(matches!(result, Ok(true)).then_some(time + error));
+                    }
+                }
+                ran.sort();
+                assert!(ran.iter().copied().eq((0..200).map(|hour| fleet.start + hours(hour))), "{error:#}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_store_whose_clock_steps_by_days_stops_no_job() {
+    simulate(1, async || {
+        let (fleet, hourly) = (Fleet::at("2027-02-01"), timetable("0 * * * *", "UTC"));
+        for hour in 0..200 {
+            match hour {
+                10 => fleet.memory.set_clock_back(Duration::from_hours(72)),
+                100 => sleep(Duration::from_hours(2 * 72)).await,
+                _ => {}
+            }
+            let time = fleet.start + Duration::from_hours(hour);
+            assert!(fleet.launch_now(0, &hourly, time, Luck::ReadsLine).await.unwrap());
+            sleep(Duration::from_hours(1)).await;
         }
     });
 }

@@ -46,6 +46,10 @@ impl Lock {
     pub(super) async fn read(&self, link: &mut Link) -> Result<Txn, Fault> {
         let entries = self.request().entries();
         let txn = link.read(&entries).await?;
+        // Later the firing may be old because this call has waited, or has run many shards.
+        if self.corrected.get().is_none() {
+            firing::refuse_wrong_clock(&txn, &self.asked)?;
+        }
         self.corrected.get_or_init(|| firing::by_stored_schedule(&txn.state, &self.asked));
         if self.request().entries() == entries { Ok(txn) } else { link.read(&self.request().entries()).await }
     }

@@ -6,16 +6,19 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::txn::Txn;
-use crate::clock::between;
+use crate::clock::{between, later};
 use crate::digest::digest;
 use crate::lock::model::{Claim, ClaimRequest, Evidence, Regularity, Request, Run, State, ZoneMark};
 use crate::schedule::Timetable;
-use crate::store::Result;
+use crate::store::{Fault, Result};
+use crate::text::span;
 use crate::timing::ttl_for_period;
 
 /// Cron catches up five minutes after a stall, and takes about ten to replay the hour that is
 /// skipped in spring. A launch that is later than this after a firing may be for something else.
 pub const LATEST_FITTING_LAUNCH: Duration = Duration::from_mins(15);
+/// No cron is this late, so a key's latest firing that is further ahead came from a wrong clock.
+pub(super) const LATEST_CRON: Duration = Duration::from_hours(4);
 const MAX_MARKS: usize = 16;
 /// No two time zones are further apart.
 const WIDEST_ZONE_GAP: SignedDuration = SignedDuration::from_hours(26);
@@ -40,6 +43,33 @@ pub fn by_stored_schedule(state: &State, request: &Request) -> Option<Request> {
     };
     let ttl = claim.period().filter(|_| request.ttl_follows_period).map_or(request.ttl, ttl_for_period);
     Some(Request { claim: Some(claim), ttl, ..request.clone() })
+}
+
+/// A claim is kept for a limited time. A host whose clock is off by more than that would run an old
+/// firing whose claim has been pruned, or a future one whose claim will be before it is due.
+///
+/// The store's clock may be the wrong one, so the key's latest firing has to speak against us too.
+pub fn refuse_wrong_clock(txn: &Txn, request: &Request) -> Result<()> {
+    let (state, now) = (&txn.state, txn.now);
+    let Some(claiming) = request.claim.as_ref().filter(|_| request.by_hand.is_none()) else { return Ok(()) };
+    let latest = state.calendar.as_ref().map(|calendar| calendar.latest);
+    let latest = latest.or_else(|| state.tally.last.as_ref()?.firing());
+    let Some((firing, latest)) = claiming.id.firing().zip(latest) else { return Ok(()) };
+    let side = if later(firing, claiming.keep_for) < now.min(latest) {
+        "behind"
+    } else if firing > later(now, claiming.keep_for) && between(now, latest) < LATEST_CRON {
+        "ahead of"
+    } else {
+        return Ok(());
+    };
+    if txn.claim(&claiming.id)?.is_some_and(|claim| !claim.is_unused()) {
+        return Ok(());
+    }
+    Err(Fault::refused(format!(
+        "the firing of {firing} is {} {side} the store's clock, which is too far to be sure that it runs once; \
+         set the clock that is wrong, and run NTP",
+        span(firing.duration_since(now).unsigned_abs())
+    )))
 }
 
 /// The claim of another host that ran our firing under its alias.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::admission::Candidate;
-use super::firing;
+use super::firing::{self, LATEST_CRON};
 use super::txn::Txn;
 use crate::clock::{between, later};
 use crate::lock::model::{
@@ -18,8 +18,6 @@ use crate::store::Result;
 const LONGEST_GRACE: Duration = Duration::from_mins(6);
 /// Absent firings are counted one by one, up to this many.
 const MOST_COUNTED: usize = 10_000;
-/// No cron is this late, so a latest firing that is further ahead came from a wrong clock.
-const LATEST_CRON: Duration = Duration::from_hours(4);
 
 /// Why a firing did not run.
 #[derive(Clone, Debug)]
