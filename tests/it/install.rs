@@ -115,7 +115,7 @@ fn an_account_that_only_nss_knows_finds_its_crontab_line() {
     // Cron's clock is put forward to just before a minute. A key has a schedule only if its line was found.
     let script = r#"echo "0-59 * * * * $PWD/bin/cronlock run --key k -- echo it ran > new 2>&1; mv new log" |
             crontab -u remote -
-        faketime -f +$((116 - $(date +%s) % 60)) cron -f &
+        faketime -f +$((110 - $(date +%s) % 60)) cron -f &
         until [ -e home/log ]; do sleep 0.1; done
         cat home/log; as_remote HOME=$PWD/home cronlock status k --json --backend sqlite://$PWD/home/own.db"#;
     let said = with_a_directory(&site, script);

@@ -68,7 +68,7 @@ pub fn a_server_that_is_down_is_passed_over(backend: &Backend) {
 /// The outage begins just before a renewal, and the holder gives up at 0.75 TTL.
 pub fn an_outage_under_half_the_ttl_is_survived(backend: &Backend) {
     // A tenth of it is all that a busy machine has for reconnecting.
-    const TTL: Duration = Duration::from_secs(24);
+    const TTL: Duration = Duration::from_secs(48);
     let survive = async |outage| {
         let (relay, urls) = backend.relayed();
         let mut holder = Holder::new(&urls[0], TTL).await;

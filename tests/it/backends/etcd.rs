@@ -59,10 +59,10 @@ fn a_run_takes_four_requests() {
 fn a_ttl_is_rounded_up_and_given_in_full_at_each_start() {
     let backend = POOL.get(single);
     block_on(async {
-        let mut holder = Holder::new(&backend.urls[0], Duration::from_millis(2100)).await;
-        assert_eq!(holder.granted, Duration::from_secs(3));
+        let mut holder = Holder::new(&backend.urls[0], Duration::from_millis(6100)).await;
+        assert_eq!(holder.granted, Duration::from_secs(7));
         for _ in 0..5 {
-            sleep(Duration::from_millis(800)).await;
+            sleep(Duration::from_millis(1800)).await;
             assert_eq!(read(&mut *holder.store, "k", &[]).await.leases.len(), 1);
             holder.start_again().await;
         }

@@ -69,7 +69,7 @@ fn a_firing_for_which_only_drained_hosts_came_is_on_record() {
     let site = Site::local();
     site.call("drain --node a").ok();
     let run = |flags: &str| site.command(&format!("run --schedule @yearly {flags} -- true"));
-    site.spawn(&mut run("--key alone --node a --connect-timeout 2s")).wait().says(75, "drained");
+    site.spawn(&mut run("--key alone --node a --connect-timeout 5s")).wait().says(75, "drained");
     let missed = objects(&site, "history alone").remove(0);
     assert_eq!([&missed["outcome"], &missed["reason"]], ["missed", "only drained hosts came"]);
 

@@ -10,7 +10,7 @@ use crate::support::wait_until;
 #[test]
 fn history_shows_a_dead_host_and_a_missed_firing() {
     let site = Site::local();
-    let holder = site.start_worker("a", "--ttl 3s");
+    let holder = site.start_worker("a", "--ttl 6s");
     site.call("run --key k --node b --schedule @yearly --tz UTC -- true").exits(75);
     assert_eq!(column(&site, "history k", "outcome"), json!(["missed", "running"]));
     holder.signal(Signal::SIGKILL);

@@ -159,7 +159,7 @@ fn alert_after_holds_back_and_remind_repeats() {
 #[test]
 fn a_run_that_is_slow_then_in_the_way_and_then_dead_is_told_at_each_turn() {
     let site = Site::local();
-    let holder = site.start_worker("a", "--ttl 4s --warn-after 1ms");
+    let holder = site.start_worker("a", "--ttl 6s --warn-after 1ms");
     assert_eq!(pass(&site), ["slow k"]);
     site.call("run --key k --node b --schedule @yearly -- true").exits(75);
     assert_eq!(pass(&site), ["blocked k"]);

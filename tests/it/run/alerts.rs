@@ -121,7 +121,7 @@ fn only_the_winner_pings_and_calls_the_hook() {
 fn a_hung_ping_service_or_a_failing_hook_changes_nothing() {
     let (site, hung) = (Site::local(), TcpListener::bind("127.0.0.1:0").unwrap());
     let output =
-        site.call(&format!("run --ttl 2 --ping http://{}/secret -- sleep 3", hung.local_addr().unwrap()));
+        site.call(&format!("run --ttl 6 --ping http://{}/secret -- sleep 7", hung.local_addr().unwrap()));
     assert!(!output.says(0, "a ping failed").stderr.contains("secret"));
     site.call("run --key k --on-failure 'cronlock run --key k -c \"exit 9\"' -- false")
         .says(1, "exited with 9");

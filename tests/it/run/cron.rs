@@ -23,13 +23,14 @@ fn boot(site: &Site, host: &str, minute: i64, seconds: i64) -> Running {
         format!("root {}", job("failing", "1")),
         format!("root {} &", job("ampersand", "0")),
         format!("nobody {}", job("hidden", "0")),
-        format!("root sleep 1; {}", job("sleeper", "0")),
+        format!("root sleep 1; {}; touch {folder}{host}-{minute}.slept", job("sleeper", "0")),
     ];
     let settings =
         format!("MAILTO=\"\"\nCRONLOCK_BACKEND={}\nCRONLOCK_NAMESPACE={}\n", site.urls[0], site.namespace);
     // The last line tells the test that every call of cronlock on this host is over.
     let done = format!(
-        "root sleep 2; while pidof -q cronlock; do sleep 0.1; done; touch {folder}{host}-{minute}.done"
+        "root until [ -e {folder}{host}-{minute}.slept ]; do sleep 0.1; done; sleep 2; \
+         while pidof -q cronlock; do sleep 0.1; done; touch {folder}{host}-{minute}.done"
     );
     let lines: String = lines.iter().chain([&done]).map(|line| format!("* * * * * {line}\n")).collect();
     let crontab = site.write(&format!("{host}.crontab"), format!("{settings}{clock}{lines}"));
@@ -76,8 +77,8 @@ fn each_firing_runs_once_on_hosts_whose_clocks_are_seconds_or_ten_minutes_apart(
     site.shell(&format!("cp {BINARY} cronlock; chmod +x job; touch log output; chmod 666 log output")).ok();
 
     let minute = Timestamp::now().as_second() / 60;
-    fire(&site, &[("a", minute, 5), ("b", minute, 7), ("c", minute, 9), ("fast", minute + 10, 12)]);
-    fire(&site, &[("a", minute + 10, 5), ("b", minute + 1, 8)]);
+    fire(&site, &[("a", minute, 10), ("b", minute, 12), ("c", minute, 14), ("fast", minute + 10, 17)]);
+    fire(&site, &[("a", minute + 10, 10), ("b", minute + 1, 13)]);
 
     let tick = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
     let expected: Vec<_> = [minute, minute + 1, minute + 10]

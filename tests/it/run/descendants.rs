@@ -49,7 +49,7 @@ fn a_command_that_leaves_its_group_keeps_the_lock_and_gets_each_signal_once() {
 fn the_new_group_is_reached_by_term_by_the_deadline_and_by_the_kernel() {
     for fate in [Signal::SIGTERM, Signal::SIGSTOP, Signal::SIGKILL] {
         let site = site_with_work();
-        let flags = if fate == Signal::SIGSTOP { "--ttl 4" } else { "--kill-after 1h" };
+        let flags = if fate == Signal::SIGSTOP { "--ttl 6" } else { "--kill-after 1h" };
         let line = format!("run {flags} -- setsid sh -c 'echo $PPID > guard.pid; sh work; :'");
         let cronlock = site.spawn(&mut site.command(&line));
         let worker = site.pid("worker");
@@ -111,14 +111,14 @@ fn a_job_that_became_another_user_keeps_the_lock_until_it_ends() {
         ("-c 'echo $PPID > victim.pid; sudo /bin/sh work; :'", "kill", 76),
     ] {
         let site = site_with_work();
-        let holder = start_with_sudo(&site, &format!("--ttl 4 --kill-after 100ms {command}"));
+        let holder = start_with_sudo(&site, &format!("--ttl 6 --kill-after 100ms {command}"));
         let worker = site.pid("worker");
         match ending {
             "stop" => _ = site.look(async |link| link.ask_to_stop("operator").await.unwrap()),
             _ => signal(site.pid("victim"), Signal::SIGKILL),
         }
         wait_until("the warning", || holder.stderr().contains("keeping the lock until it ends"));
-        site.call("run --key k --wait=5s -- true").exits(75);
+        site.call("run --key k --wait=7s -- true").exits(75);
         assert!(is_alive(worker), "{command}");
         site.write("end", "");
         let said = holder.wait().exits(code).stderr;
@@ -131,7 +131,7 @@ fn a_job_that_became_another_user_keeps_the_lock_until_it_ends() {
 #[ignore = "needs root: see tests/run.sh"]
 fn a_job_of_another_user_that_outlives_its_lease_is_said_to_run_on() {
     let site = site_with_work();
-    let mut holder = start_with_sudo(&site, "--ttl 4 -c 'sudo /bin/sh work; :'");
+    let mut holder = start_with_sudo(&site, "--ttl 6 -c 'sudo /bin/sh work; :'");
     site.pid("worker");
     let db = rusqlite::Connection::open(site.path("locks.db")).unwrap();
     assert_eq!(db.execute("DELETE FROM cronlock_leases", []), Ok(1));

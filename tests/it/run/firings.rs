@@ -70,7 +70,7 @@ fn a_late_cron_claims_the_minute_that_it_was_meant_for() {
          0 2 * * * cd /tmp && nice RUN --key ampersand-USER -- JOB ampersand-USER OUT &
          0 2 * * * SITE/script USER OUT
          0 2 * * * SITE/detaches USER OUT
-         0 2 * * * SITE/adopted USER OUT; sleep 2
+         0 2 * * * SITE/adopted USER OUT; sleep 6
          0 2 * * * {DONE}
          SHELL=/bin/bash
          0 2 * * * RUN --key bash-USER -- JOB bash-USER"
@@ -185,9 +185,9 @@ fn lines_that_share_a_key_all_run_or_say_why_not() {
          0 2 * * * RUN -c 'JOB own-$LOGNAME' OUT
          0 2 * * * RUN --key twin-USER -- JOB twin-USER OUT
          0 2 * * * sleep 7; RUN --key twin-USER -- JOB twin-USER OUT
-         0 2 * * * RUN --key shared-USER -- JOB first-USER 6 OUT
+         0 2 * * * RUN --key shared-USER -- JOB first-USER 10 OUT
          0 2 * * * until grep -q first-USER SITE/log; do sleep 0.1; done; RUN --key shared-USER -- JOB second-USER OUT
-         0 2 * * * sleep 6; {DONE}"
+         0 2 * * * sleep 10; {DONE}"
     );
     fire(&site, &["a", "b"].map(|name| CronHost::new(name, BEFORE_TWO, &crontab)));
     assert_ran(

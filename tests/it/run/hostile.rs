@@ -68,7 +68,7 @@ fn a_closed_broken_or_full_standard_error_changes_nothing() {
     site.shell("cronlock run -v -c 'exit 3' 2> /dev/full").exits(3);
     site.shell("exec 4<> full 5> full 4<&-; cronlock run -v -c 'exit 3' 2>&5").exits(3);
     let fill = "exec 4<> full; dd if=/dev/zero of=full oflag=nonblock bs=1 2> /dev/null";
-    site.shell(&format!("{fill}; cronlock run -v --ttl 2 -c 'sleep 3; exit 3' 2>&4")).exits(3);
+    site.shell(&format!("{fill}; cronlock run -v --ttl 6 -c 'sleep 7; exit 3' 2>&4")).exits(3);
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn a_stepped_clock_does_not_expire_a_lease_in_sqlite() {
     let site = Site::local();
     skewed_hosts_skip(&site);
     for offset in ["+10m", "-10m"] {
-        site.shell(&format!("faketime -f {offset} cronlock run --key k --ttl 2 -- sleep 2.5")).ok();
+        site.shell(&format!("faketime -f {offset} cronlock run --key k --ttl 6 -- sleep 6.5")).ok();
         site.shell(&format!("faketime -f {offset} cronlock run --key k --timeout 100ms -- sleep 100"))
             .exits(124);
     }
@@ -145,7 +145,7 @@ fn killing_cronlock_or_its_guard_kills_even_what_left_the_group() {
 
 #[test]
 fn the_kernel_kills_the_group_when_both_are_killed_or_frozen() {
-    for (flags, fate) in [("", Signal::SIGKILL), ("--ttl 2", Signal::SIGSTOP)] {
+    for (flags, fate) in [("", Signal::SIGKILL), ("--ttl 6", Signal::SIGSTOP)] {
         let site = Site::local();
         let (cronlock, guard, [near, far]) = start_escapee(&site, flags);
         cronlock.signal(Signal::SIGSTOP);
@@ -162,10 +162,10 @@ fn the_kernel_kills_the_group_when_both_are_killed_or_frozen() {
 #[test]
 fn a_timeout_ends_the_whole_tree_and_frees_the_key() {
     let site = Site::local();
-    let (cronlock, _, job) = start_escapee(&site, "--timeout 1s");
+    let (cronlock, _, job) = start_escapee(&site, "--timeout 4s");
     cronlock.wait().says(124, "--timeout");
     assert!(!job.into_iter().any(is_alive));
-    let stubborn = site.start("a", ignoring_term(&mut site.worker("a", "--timeout 1s --kill-after 200ms")));
+    let stubborn = site.start("a", ignoring_term(&mut site.worker("a", "--timeout 4s --kill-after 200ms")));
     stubborn.wait().exits(124);
     assert!(!is_alive(site.pid("a")));
     assert!(site.runs().iter().all(|run| (run.outcome, run.exit_code) == (Outcome::TimedOut, Some(124))));

@@ -28,7 +28,8 @@ pub fn a_silent_link_ends_the_job_before_another_starts(backend: &Backend) {
 }
 
 pub fn outages_under_half_the_ttl_do_not_disturb_the_job(backend: &Backend) {
-    const TTL: Duration = Duration::from_secs(12);
+    // A busy machine has under a tenth of it to reconnect in.
+    const TTL: Duration = Duration::from_secs(30);
     let (site, (relay, urls)) = (Site::on(backend), backend.relayed());
     let holder = site.start_worker("a", &format!("--ttl {} {}", TTL.as_secs(), through(&urls)));
     // The sleeps are the faults. The first outage begins just before a renewal, which is the worst time.
@@ -62,10 +63,10 @@ pub fn an_acquire_whose_reply_is_lost_still_runs_once(backend: &Backend) {
     site.call("run --key k -- true").ok();
     // Only the commit that admits a run names its node. etcd's is in base64, and is its first to put.
     let admission = if urls[0].starts_with("etcd") { "request_put" } else { "winner" };
-    for (id, mishap) in [("reset", Mishap::Reset), ("late", Mishap::Delay(Duration::from_secs(4)))] {
+    for (id, mishap) in [("reset", Mishap::Reset), ("late", Mishap::Delay(Duration::from_secs(7)))] {
         relay.trap(admission, mishap);
         let line = format!(
-            "run --key k --node winner --ttl 3 --connect-timeout 40 --id {id} -c 'echo $CRONLOCK_ATTEMPT; sleep 1'"
+            "run --key k --node winner --ttl 6 --connect-timeout 50 --id {id} -c 'echo $CRONLOCK_ATTEMPT; sleep 1'"
         );
         assert_eq!(site.call(&line).ok(), "1\n");
         assert!(relay.trap_was_sprung());
@@ -93,7 +94,7 @@ fn a_failed_release_does_not_change_the_status() {
     let backend = servers::redis::single();
     let (relay, urls) = backend.relayed();
     let site = Site::at(&urls);
-    let holder = site.start_worker("a", "--connect-timeout 2");
+    let holder = site.start_worker("a", "--connect-timeout 5");
     relay.set(Condition::Refusing);
     site.end_worker("a");
     holder.wait().says(0, "will expire by itself");

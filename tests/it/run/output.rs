@@ -99,7 +99,7 @@ fn the_last_release_reads_and_prunes_a_dead_hosts_output() {
         site.spawn(site.program(&*crate::upgrade::RELEASED).args(line.split(' '))).wait().exits(0)
     };
     let job = format!("{AWAIT}; echo so far; await never");
-    let holder = site.spawn(site.command("run --key k --ttl 4 --keep-runs 2 --capture").args(["-c", &job]));
+    let holder = site.spawn(site.command("run --key k --ttl 8 --keep-runs 2 --capture").args(["-c", &job]));
     wait_for_output(&site, "so far\n");
     assert_eq!(old("logs k").stdout, "so far\n");
     holder.signal(Signal::SIGKILL);

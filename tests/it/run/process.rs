@@ -16,11 +16,11 @@ use crate::support::wait_until;
 pub fn a_term_handler_runs_to_its_end_under_the_lock(backend: &Backend) {
     let site = Site::on(backend);
     let text = "trap 'echo term >> log; until [ -e end ]; do sleep 0.05; done; exit 7' TERM; echo up > log; sleep 100 & wait";
-    let holder = site.spawn(site.command("run --key k --ttl 3 --kill-after 1 -c").arg(text));
+    let holder = site.spawn(site.command("run --key k --ttl 6 --kill-after 1 -c").arg(text));
     site.wait_for_log("up");
     holder.signal(Signal::SIGTERM);
     site.wait_for_log("term");
-    site.call("run --key k --wait=4s -- true").exits(75);
+    site.call("run --key k --wait=7s -- true").exits(75);
     site.write("end", "");
     holder.wait().exits(7);
     assert_eq!(site.log(), ["up", "term"]);
@@ -193,7 +193,7 @@ fn a_timeout_kills_a_process_that_keeps_changing_its_id() {
     let site = Site::local();
     let hopper = "perl -e '$SIG{TERM} = q(IGNORE); for (1..20000) { fork and exit; select undef, undef, undef, 0.002 }'";
     let text = format!("exec 9>> mutex; flock 9; {hopper}; sleep 100");
-    site.spawn(site.command("run --timeout 1 --kill-after 200ms -c").arg(text)).wait().exits(124);
+    site.spawn(site.command("run --timeout 3 --kill-after 200ms -c").arg(text)).wait().exits(124);
     site.shell("flock -n mutex true").ok();
 }
 
@@ -205,7 +205,7 @@ fn a_nested_job_gets_one_term() {
         "trap 'echo term >> log' TERM; echo $$ > job.pid; while :; do sleep 0.05; done 2> /dev/null",
     );
     let outer =
-        site.spawn(&mut site.command("run --key k --ttl 3 --kill-after 1 -- cronlock run --key k -- sh job"));
+        site.spawn(&mut site.command("run --key k --ttl 6 --kill-after 1 -- cronlock run --key k -- sh job"));
     site.pid("job");
     site.look(async |link| link.ask_to_stop("operator").await.unwrap());
     outer.wait().exits(76);

@@ -99,10 +99,10 @@ fn standbys_leave_when_the_holder_finishes_and_give_up_after_three_deaths() {
 fn retries_keep_the_lock_and_end_at_a_signal() {
     let site = Site::local();
     let holder = site.spawn(
-        &mut site.command("run --key k --ttl 2 --retries 3 --retry-delay 1h -c 'echo tried >> log; exit 4'"),
+        &mut site.command("run --key k --ttl 6 --retries 3 --retry-delay 1h -c 'echo tried >> log; exit 4'"),
     );
     site.wait_for_log("tried");
-    site.call("run --key k --wait=3 -- true").exits(75);
+    site.call("run --key k --wait=7 -- true").exits(75);
     holder.signal(Signal::SIGTERM);
     holder.wait().exits(4);
     site.call("run --key k --retries 3 -c 'echo killed >> log; kill $$'").exits(143);
@@ -117,11 +117,11 @@ fn a_standby_steps_in_for_a_shutdown_but_not_for_a_failure_or_a_stop() {
             let site = Site::local();
             let holder = site.start(
                 "a",
-                super::lease::ignoring_term(&mut site.worker("a", &format!("{claim} --ttl 3")))
+                super::lease::ignoring_term(&mut site.worker("a", &format!("{claim} --ttl 6")))
                     .env("IGNORE", if fate == "shutdown" { "" } else { "TERM" }),
             );
             let standby = site.spawn(&mut site.command(&format!("run --key k {claim} --failover -- sh")));
-            site.call("run --key k --wait=1 -- true").exits(75);
+            site.call("run --key k --wait=2 -- true").exits(75);
             match fate {
                 "shutdown" => holder.signal(Signal::SIGTERM),
                 "failure" => drop(site.shell(&format!("kill -9 $(ps -o ppid= {0}) {0}", site.pid("a"))).ok()),

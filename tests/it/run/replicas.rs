@@ -27,15 +27,15 @@ fn a_quorum_goes_on_without_a_minority_and_stops_without_a_majority() {
     let ([hung, mut second, mut third], site) = redises();
     hung.freeze();
     site.call("run --key k --id x --connect-timeout 1h -- true").ok();
-    let holder = site.start_worker("a", "--ttl 4");
+    let holder = site.start_worker("a", "--ttl 8");
     hung.thaw();
     wait_until("the lease to be mended", || site.through(hung.url()).state().running().count() == 1);
     second.kill();
     site.call("run --key k --id x -- true").says(75, "already run");
-    site.call("run --key k --wait=5 -- true").says(75, "held by a");
+    site.call("run --key k --wait=9 -- true").says(75, "held by a");
     third.kill();
     holder.wait().says(76, "no majority");
-    site.call("run --key other --connect-timeout 1 -- true").says(69, "no majority");
+    site.call("run --key other --connect-timeout 4 -- true").says(69, "no majority");
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn a_fallback_carries_on_and_each_store_can_veto() {
     holder.wait().ok();
     site.call(&format!("run --key k {both} --id before -- true")).ok();
 
-    let holder = site.start_worker("a", &format!("{both} --ttl 4"));
+    let holder = site.start_worker("a", &format!("{both} --ttl 8"));
     redis.kill();
-    site.call(&format!("run --key k {both} --wait=5 -- true")).says(75, "held by a");
+    site.call(&format!("run --key k {both} --wait=9 -- true")).says(75, "held by a");
     site.end_worker("a");
     holder.wait().ok();
     site.call(&format!("run --key k {both} --id before -- true")).says(75, "already run");

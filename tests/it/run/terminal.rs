@@ -101,7 +101,7 @@ fn a_job_that_was_suspended_past_its_lease_does_not_go_on() {
     let site = Site::local();
     site.write("job", "echo $$ > job.pid; echo ready; exec sleep 100");
     let mut console = Console::open(&site);
-    console.press("cronlock run --key k --ttl 2 -- sh job\n", "ready");
+    console.press("cronlock run --key k --ttl 6 -- sh job\n", "ready");
     console.press("\x1a", "prompt>");
     site.call(&format!("run --key k --wait -- test ! -e /proc/{}", site.pid("job"))).ok();
     console.press("fg; echo code $?\n", "code 76");

@@ -8,8 +8,9 @@ use crate::support::cli::Site;
 
 /// A zone in which it is now this hour. Tests keep away from midnight, so that none spans two days.
 fn zone_at(local_hour: i64) -> String {
-    let hour = Timestamp::now().as_second() / 3600 % 24;
-    format!("ZONE{}", hour - local_hour)
+    // Read once, so that a test keeps its zone when the hour turns.
+    thread_local!(static HOUR: i64 = Timestamp::now().as_second() / 3600 % 24);
+    format!("ZONE{}", HOUR.with(|hour| hour - local_hour))
 }
 
 /// Each job appends its messages to the file `said`, so that anacron has nothing to mail.

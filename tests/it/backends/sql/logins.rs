@@ -145,7 +145,7 @@ fn a_moment_of_read_only_costs_no_run() {
     let runs =
         sites.each_ref().map(|site| site.spawn(&mut site.command("run --connect-timeout 60 -- echo ran")));
     for site in &sites {
-        site.call("run --connect-timeout 1 -- true").says(69, "read-only");
+        site.call("run --connect-timeout 4 -- true").says(69, "read-only");
     }
     set(0);
     for run in runs {
