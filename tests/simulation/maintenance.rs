@@ -129,7 +129,12 @@ fn no_firing_runs_twice_however_a_move_is_interrupted() {
             }
         };
         let follower = async {
-            while !new.link(1).orders().await.is_ok_and(|orders| orders.arrival.is_some()) {
+            // One store of a fallback may show an arrival that the others lack. The departure comes after it.
+            let is_announced = async || match new.backend(1).has_fallback {
+                true => old.link(1).orders().await.is_ok_and(|orders| orders.departure.is_some()),
+                false => new.link(1).orders().await.is_ok_and(|orders| orders.arrival.is_some()),
+            };
+            while !is_announced().await {
                 sleep(Duration::from_millis(100)).await;
             }
             has_begun.set(true);
