@@ -55,10 +55,14 @@ pub trait Store {
     /// The server's settings that put the promises at risk.
     async fn inspect(&mut self) -> Result<Vec<Finding>>;
 
-    /// From now on, notifies `notifier` when a commit wakes this lease, when the connection breaks, and
-    /// once as soon as it is listening. It is a hint only, and it replaces any earlier watch.
+    /// From now on, notifies `notifier` when a commit wakes this lease, and whenever it may have missed
+    /// that, as when it begins to listen. It is a hint only, and it replaces any earlier watch.
     /// Returns false if this store cannot notify, so that it has to be polled.
     fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool;
+
+    /// How many waiters are `ahead` of the watched lease, or `None` once it waits no longer. A store
+    /// that must ask its server for wakes asks more often for one whose turn is near.
+    fn set_place(&mut self, _ahead: Option<usize>) {}
 
     /// Makes the store refuse to create keys in this namespace, or with `None` lets it again. Release
     /// 0.1.1 may then be unable to change other keys too. It is refused if the store has no way to.
@@ -145,6 +149,8 @@ pub struct Change {
     pub lease: Option<LeaseChange>,
     /// Leases whose watchers should look again. They need not exist.
     pub wake: Vec<LeaseId>,
+    /// Leases whose turn comes after those. A store may wake them too, so that they log in early.
+    pub soon: Vec<LeaseId>,
     /// The change means nothing once this machine has restarted, so a store that lives on this
     /// machine need not wait for the disk.
     pub transient: bool,
@@ -178,6 +184,14 @@ impl Change {
             Some(LeaseChange::Start(lease)) => Some(lease),
             _ => None,
         }
+    }
+
+    /// For a store that marks wakes on leases: those to mark, as quoted ids with commas between.
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    pub(super) fn leases_to_mark(&self) -> Option<String> {
+        let own = self.lease.map(|(LeaseChange::Start(Lease { id, .. }) | LeaseChange::End(id))| id);
+        let ids = self.wake.iter().chain(&self.soon).filter(|id| Some(**id) != own);
+        Some(ids.map(|id| format!("'{id}'")).collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
     }
 
     /// The answer of a store that applied this change and grants any TTL as asked.

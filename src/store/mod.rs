@@ -16,6 +16,7 @@ pub mod mask;
 pub mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod neighbours;
 pub mod open;
 pub mod panics;
 #[cfg(feature = "postgres")]

@@ -234,10 +234,10 @@ async fn a_commit_wakes_a_watcher(namespace: Namespaces<'_>) {
     write(waiter, "k", starting(lease)).await;
     let rings = waiter.watch("k", lease.id, notifier.clone());
     for round in ["1", "2", "3"] {
+        write(other, "k", Change { wake: vec![lease.id, Uuid::new_v4()], ..state(round) }).await;
         if rings {
             notifier.notified().await;
         }
-        write(other, "k", Change { wake: vec![lease.id, Uuid::new_v4()], ..state(round) }).await;
         assert_eq!(read(waiter, "k", &[]).await.state.as_deref(), Some(round));
     }
 }

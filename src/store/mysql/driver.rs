@@ -11,6 +11,7 @@ use super::literal::{RowOwner, expiry, literal, literals};
 use super::pin::{NAMED_LOCK, Pins};
 use super::session::{LOCK_WAIT_TIMEOUT, MysqlSession, NO_SUCH_TABLE, ScriptError, ScriptOutput, parse};
 use crate::store::blocking::Driver;
+use crate::store::neighbours::lookout::WakeMarks;
 use crate::store::{
     Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, Renewal, Result, Seal,
     Snapshot, Version,
@@ -157,6 +158,12 @@ impl Driver for Mysql {
                 expiry(lease)
             ));
         }
+        if let Some(ids) = change.leases_to_mark() {
+            steps.push(format!(
+                "UPDATE cronlock_leases SET expiry = expiry + INTERVAL (1 + MICROSECOND(expiry) % 2) MICROSECOND
+                 WHERE @won AND {ours} AND id IN ({ids})"
+            ));
+        }
         let won = self.transact(&steps).inspect_err(|error| {
             if let (Some(LOCK_WAIT_TIMEOUT), Some(LeaseChange::End(id))) = (error.code, change.lease) {
                 self.pins.keep_until_ended(&rows, id);
@@ -237,6 +244,17 @@ impl Driver for Mysql {
             }
             result => Ok(result.map(drop)?),
         }
+    }
+
+    fn wake_marks(&mut self) -> Result<WakeMarks> {
+        let query = format!(
+            "SELECT id, MICROSECOND(expiry) FROM cronlock_leases
+             WHERE namespace = {} AND expiry > NOW(6) AND MICROSECOND(expiry) % 2 = 1",
+            literal(&self.namespace)
+        );
+        let rows =
+            self.run(&query)?.pop_rows().into_iter().map(parse).collect::<Result<Vec<(String, u32)>>>()?;
+        Ok(rows.into_iter().filter_map(|(id, mark)| Some((id.parse().ok()?, mark))).collect())
     }
 
     fn inspect(&mut self) -> Result<Vec<Finding>> {

@@ -16,9 +16,10 @@ pub fn literals(texts: &[String]) -> String {
     texts.iter().map(|text| literal(text)).collect::<Vec<_>>().join(", ")
 }
 
-/// Unlike NOW, SYSDATE moves on while a statement waits for its row.
+/// Unlike NOW, SYSDATE moves on while a statement waits for its row. The time is rounded up to ten
+/// microseconds, since an odd one marks a wake.
 pub fn expiry(lease: Lease) -> String {
-    format!("SYSDATE(6) + INTERVAL {} MICROSECOND", lease.ttl.as_micros())
+    format!("SYSDATE(5) + INTERVAL {} MICROSECOND", lease.ttl.as_micros().next_multiple_of(10) + 10)
 }
 
 /// The first two columns of every table.

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use postgres::error::SqlState;
-use postgres::types::{ToSql, Type};
-use postgres::{Client, Row, SimpleQueryMessage};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
+use super::client::PostgresClient;
 use super::settings::PostgresSettings;
 use super::{fault, fitness};
 use crate::store::blocking::Driver;
+use crate::store::neighbours::lookout::WakeMarks;
 use crate::store::{
     Change, Commit, Fault, Finding, KEYS_PER_PAGE, KeyPage, Lease, LeaseChange, Renewal, Result, Seal,
     Snapshot, Version,
@@ -24,8 +26,11 @@ const BEGIN_WRITE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 /// Starts every query. Without it, Pgpool-II sends a SELECT to a standby.
 pub const ON_PRIMARY: &str = "/*NO LOAD BALANCE*/";
 
+/// A lease's wake mark, if it is odd.
+const MARK: &str = "date_part('microseconds', expiry)::int";
+
 pub struct Postgres {
-    client: Client,
+    client: PostgresClient,
     namespace: String,
     /// The URL's schema in quotes, if it names one.
     schema: Option<String>,
@@ -33,7 +38,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(client: Client, namespace: &str, settings: &PostgresSettings) -> Self {
+    pub fn new(client: PostgresClient, namespace: &str, settings: &PostgresSettings) -> Self {
         let schema = settings.schema.as_ref().map(|name| format!("\"{name}\""));
         Self { client, namespace: namespace.into(), schema, single_writer: settings.single_writer }
     }
@@ -51,7 +56,7 @@ impl Postgres {
     /// Makes a call, and makes it again after creating the tables if it found them missing.
     fn with_tables<T>(
         &mut self,
-        call: impl Fn(&mut Client) -> std::result::Result<T, postgres::Error>,
+        call: impl AsyncFn(&Client) -> std::result::Result<T, tokio_postgres::Error>,
     ) -> Result<T> {
         // The last is for two that revoke the same grant.
         const CREATED_BY_ANOTHER: [SqlState; 4] = [
@@ -60,15 +65,16 @@ impl Postgres {
             SqlState::DUPLICATE_OBJECT,
             SqlState::INTERNAL_ERROR,
         ];
-        match call(&mut self.client) {
+        match self.client.call(&call) {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
             result => return Ok(result?),
         }
-        match self.client.batch_execute(&(self.set_schema() + include_str!("schema.sql"))) {
+        let script = self.set_schema() + include_str!("schema.sql");
+        match self.client.call(async |client| client.batch_execute(&script).await) {
             Err(error) if error.code().is_some_and(|code| CREATED_BY_ANOTHER.contains(code)) => {}
             result => result?,
         }
-        Ok(call(&mut self.client)?)
+        Ok(self.client.call(&call)?)
     }
 
     /// Selects what [`snapshot`] reads from `cronlock_keys k`, and then `rest`, whose first parameter
@@ -83,16 +89,17 @@ impl Postgres {
                 ARRAY(SELECT concat(id, ' ', date_part('epoch', expiry) - date_part('epoch', clock_timestamp()))
                       FROM {schema}cronlock_leases l
                       WHERE l.namespace = k.namespace AND l.lock_key = k.lock_key AND expiry > now()),
-                CASE WHEN row_number() OVER () = 1 THEN {} END
+                CASE WHEN row_number() OVER () = 1 THEN {} END, pg_backend_pid()
              {rest}",
             fitness::facts(&schema)
         );
         let parameters = [&[(&namespace as _, Type::TEXT)], others].concat();
-        let rows = self.with_tables(|client| client.query_typed(&sql, &parameters))?;
+        let rows = self.with_tables(async |client| client.query_typed(&sql, &parameters).await)?;
         let first = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
         if first.try_get(0)? {
             return Err(fault::read_only());
         }
+        self.client.was_served_by(first.try_get(7)?);
         fitness::check(&first.try_get::<_, Vec<&str>>(6)?, self.single_writer)?;
         Ok(rows)
     }
@@ -101,7 +108,7 @@ impl Postgres {
     /// parameters, a client cut off between Execute and Sync would leave its rows locked.
     fn write(&mut self, sql: &str) -> Result<bool> {
         let sql = format!("{BEGIN_WRITE}{}{sql}", self.set_schema());
-        let answers = self.with_tables(|client| client.simple_query(&sql))?;
+        let answers = self.with_tables(async |client| client.simple_query(&sql).await)?;
         Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))))
     }
 
@@ -122,8 +129,8 @@ impl Driver for Postgres {
         );
         let rows = self.query(&sql, &[(&key.as_bytes(), Type::BYTEA), (&names, Type::TEXT_ARRAY)])?;
         let row = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
-        let names = row.try_get::<_, Option<Vec<String>>>(7)?.unwrap_or_default();
-        let values = row.try_get::<_, Option<Vec<&[u8]>>>(8)?.unwrap_or_default();
+        let names = row.try_get::<_, Option<Vec<String>>>(8)?.unwrap_or_default();
+        let values = row.try_get::<_, Option<Vec<&[u8]>>>(9)?.unwrap_or_default();
         Ok(Snapshot {
             entries: names.into_iter().zip(values.into_iter().map(decode)).collect(),
             ..snapshot(row)?
@@ -179,6 +186,12 @@ impl Driver for Postgres {
                 expiry(lease)
             ));
         }
+        if let Some(ids) = change.leases_to_mark() {
+            steps.push(format!(
+                "woken AS (UPDATE cronlock_leases SET expiry = expiry + (1 + {MARK} % 2) * interval '1 microsecond'
+                 WHERE {ours} AND id IN ({ids}) AND expiry > now())"
+            ));
+        }
         let won = self.write(&format!("WITH {} SELECT 1 FROM won", steps.join(", ")))?;
         Ok(if won { change.done(new) } else { Commit::Conflict })
     }
@@ -213,8 +226,8 @@ impl Driver for Postgres {
             self.qualifier()
         );
         let (namespace, from) = (self.namespace.clone(), from.as_bytes());
-        let rows = self.with_tables(|client| {
-            client.query_typed(&sql, &[(&namespace, Type::TEXT), (&from, Type::BYTEA)])
+        let rows = self.with_tables(async |client| {
+            client.query_typed(&sql, &[(&namespace, Type::TEXT), (&from, Type::BYTEA)]).await
         })?;
         if rows.is_empty() {
             // No peek may follow, and a replica must still be noticed.
@@ -253,9 +266,28 @@ impl Driver for Postgres {
         self.write(&sql).map(drop)
     }
 
+    fn wake_marks(&mut self) -> Result<WakeMarks> {
+        let (namespace, schema) = (self.namespace.clone(), self.qualifier());
+        let sql = format!(
+            "{ON_PRIMARY}SELECT id::text, {MARK} FROM {schema}cronlock_leases
+             WHERE namespace = $1 AND expiry > now() AND {MARK} % 2 = 1"
+        );
+        let rows =
+            self.with_tables(async |client| client.query_typed(&sql, &[(&namespace, Type::TEXT)]).await)?;
+        let mark = |row: &Row| {
+            Some((
+                row.try_get::<_, &str>(0).ok()?.parse().ok()?,
+                row.try_get::<_, i32>(1).ok()?.cast_unsigned(),
+            ))
+        };
+        Ok(rows.iter().filter_map(mark).collect())
+    }
+
     fn inspect(&mut self) -> Result<Vec<Finding>> {
         let sql = format!("{ON_PRIMARY}{}", include_str!("inspect.sql"));
-        let rows = self.client.query_typed(&sql, &[(&self.qualifier(), Type::TEXT)])?;
+        let schema = self.qualifier();
+        let rows =
+            self.client.call(async |client| client.query_typed(&sql, &[(&schema, Type::TEXT)]).await)?;
         rows.iter().map(|row| Ok(Finding { problem: row.try_get(0)?, remedy: row.try_get(1)? })).collect()
     }
 }
@@ -277,9 +309,13 @@ fn snapshot(row: &Row) -> Result<Snapshot> {
     })
 }
 
-/// An interval that has no days in it is the same in every time zone.
+/// An interval that has no days in it is the same in every time zone. The time is rounded up to ten
+/// microseconds, since an odd one marks a wake.
 fn expiry(lease: Lease) -> String {
-    format!("clock_timestamp() + make_interval(secs => {})", lease.ttl.as_secs_f64())
+    format!(
+        "(clock_timestamp() + make_interval(secs => {} + 0.00001))::timestamptz(5)",
+        lease.ttl.as_secs_f64()
+    )
 }
 
 /// A literal of type `text`, for a namespace or an entry's name, which are ASCII.

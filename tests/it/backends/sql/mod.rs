@@ -4,4 +4,6 @@ mod altered;
 mod backups;
 mod hosted;
 mod logins;
+mod neighbours;
+mod pipelining;
 mod removal;
