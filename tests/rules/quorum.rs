@@ -3,7 +3,7 @@
 //!
 //! | step | what it does |
 //! |---|---|
-//! | `promise TO ballot=N [base=N]` | one message of a proposer, to each of those members |
+//! | `promise TO ballot=N [base=N] [lease]` | one message of a proposer, to each of those members |
 //! | `accept TO ballot=N state=TEXT` | the same |
 //! | `read TO` | a whole read by the real proposer, with its repair |
 //! | `commit TO state=TEXT` | a whole commit, on the version that the last `read` gave |
@@ -86,7 +86,8 @@ impl Members {
             let mut acceptor = Acceptor::new(Box::new(store.clone()));
             let vote = match verb {
                 "promise" => {
-                    acceptor.promise(KEY, number("ballot").unwrap(), number("base").map(Version), &[]).await
+                    let (ballot, base) = (number("ballot").unwrap(), number("base").map(Version));
+                    acceptor.promise(KEY, ballot, base, &[], change.started()).await
                 }
                 "accept" => acceptor.accept(KEY, number("ballot").unwrap(), &change).await,
                 "alone" => {
@@ -120,7 +121,8 @@ impl Members {
         let Some(change) = change else {
             self.last_read = snapshot.version;
             let state = snapshot.used_state().unwrap_or("nothing");
-            return Ok(format!("gives {state} at version {}", self.show(snapshot.version.0)));
+            let lease = if snapshot.leases.is_empty() { "" } else { ", with a lease" };
+            return Ok(format!("gives {state} at version {}{lease}", self.show(snapshot.version.0)));
         };
         Ok(match quorum.commit(KEY, self.last_read, change).await? {
             Commit::Done { version, .. } => format!("done at version {}", self.show(version.0)),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::digest;
-use crate::store::{Change, Commit, Fault, Result, Snapshot, Store, Version, record};
+use crate::store::{Change, Commit, Fault, Lease, LeaseChange, Result, Snapshot, Store, Version, record};
 
 const BALLOTS: &str = "ballots";
 
@@ -99,17 +99,22 @@ impl Acceptor {
         Ok(replica)
     }
 
-    /// Promises to accept nothing below `ballot`. The entries of a change to `base` are stored now,
-    /// so that a majority has them before any member has the state that relies on them.
+    /// Promises to accept nothing below `ballot`. The entries and the lease of a change to `base` are
+    /// stored now, so that a majority has them before any member has the state that relies on them.
+    /// Otherwise a repair could finish an admission whose run looks dead.
     pub async fn promise(
         &mut self,
         key: &str,
         ballot: i64,
         base: Option<Version>,
         put: &[(String, String)],
+        lease: Option<Lease>,
     ) -> Result<Vote> {
         self.vote(key, |replica| {
-            let change = Change { state: replica.text().into(), put: put.to_vec(), ..Change::default() };
+            // Beside a foreign state, our lease would make the member look occupied.
+            let lease = lease.filter(|_| !replica.is_foreign()).map(LeaseChange::Start);
+            let change =
+                Change { state: replica.text().into(), put: put.to_vec(), lease, ..Change::default() };
             Some((replica.ballots.promise(ballot, base)?, change))
         })
         .await

@@ -117,8 +117,9 @@ impl Quorum {
         let (ballot, base) = (self.highest, proposal.map(|(base, _)| base));
         let mut change = proposal.map(|(_, change)| change.clone()).unwrap_or_default();
 
-        let (name, put) = (key.to_owned(), std::mem::take(&mut change.put));
-        let promises = self.ask(async move |acceptor| acceptor.promise(&name, ballot, base, &put).await);
+        let (name, put, lease) = (key.to_owned(), std::mem::take(&mut change.put), change.started());
+        let promises =
+            self.ask(async move |acceptor| acceptor.promise(&name, ballot, base, &put, lease).await);
         let Some(promised) = self.poll(promises).await? else { return Ok(Commit::Conflict) };
         // Every commit that is done is on a majority, and so on one of these members. The highest
         // ballot among them is therefore that commit or a later one. Copies with one ballot differ
