@@ -133,6 +133,11 @@ pub fn longest_pause_within(limit: Duration) -> Duration {
     limit / 16
 }
 
+/// The same between tries that others have beaten. It is longer, as more tries only add to the crowd.
+pub fn longest_pause_in_a_crowd(limit: Duration) -> Duration {
+    (limit / 6).min(LONGEST_RENEWAL_INTERVAL)
+}
+
 /// When a job must be gone unless its lease is renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deadline {

@@ -11,7 +11,6 @@ use crate::lock::{Key, MAX_KEPT_RUNS, Wait};
 use crate::schedule::{Schedule, Tick, Zone};
 use crate::text::parse_span;
 
-pub const MAX_SHARDS: u32 = 100_000;
 const MAX_SLOTS: i64 = 1000;
 const MAX_PARALLEL: i64 = 128;
 const MAX_RETRIES: i64 = 1000;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::by_hand::Ask;
 use super::claim::{self, Choice};
 use super::layer::Source;
-use super::options::{MAX_SHARDS, OnLost, OnUnavailable, Options, RunArgs};
+use super::options::{OnLost, OnUnavailable, Options, RunArgs};
 use super::settings::Settings;
 use super::who;
 use crate::backend::Backend;
@@ -17,7 +17,7 @@ use crate::clock::{Moment, between, later, millis};
 use crate::exit::{Exit, OrExit, Result};
 use crate::firing::{Caller, Origin};
 use crate::lock::{
-    After, Alerting, Breaker, ClaimRequest, Key, Mode, Request, Retries, Routing, Shards, Wait,
+    After, Alerting, Breaker, ClaimRequest, Key, MAX_SHARDS, Mode, Request, Retries, Routing, Shards, Wait,
 };
 use crate::run::task::Task;
 use crate::run::{AlertPlan, PingUrl, Plan, Policy};
@@ -98,6 +98,7 @@ impl Plan {
             } else {
                 Wait::No
             }),
+            full_queue: Request::FULL_QUEUE,
             takes_turns: (has_derived_key && firing.is_some() && origin.caller().is_cron())
                 .then(|| until_next.unwrap_or(LONGEST_TURN)),
             start_by: firing

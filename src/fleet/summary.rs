@@ -154,7 +154,7 @@ impl Summary {
                 _ => Activity::Idle,
             },
             age_ms: holders.first().and_then(Record::elapsed).map(millis),
-            waiters: state.queue.len(),
+            waiters: state.waiters(),
             shards: Progress::of(&state),
             hold_until: holds.filter_map(|holder| holder.hold_until).max(),
             // A paused job is not expected to run.

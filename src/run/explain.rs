@@ -128,6 +128,9 @@ pub fn failure(backend: &Backend, request: &Request, failure: Failure) -> Error 
             "{node} uses this key with {mode}, and this host with {}; use the same on every host",
             request.mode
         )),
+        Failure::Refused(Refusal::Full) => Exit::Unavailable.because(
+            "the key has too many runs at once to take another, as its record is full; spread them over several keys",
+        ),
         Failure::Cancelled => Exit::Lost.because("interrupted"),
     }
 }

@@ -23,7 +23,7 @@ use cronlock::lock::rules::renewal::{self, Standing};
 use cronlock::lock::rules::results::result_of;
 use cronlock::lock::{
     Breaker, ByHand, Claim, ClaimId, ClaimRequest, Drain, Holder, Miss, Mode, Move, Orders, Outcome, Pause,
-    Refusal, Report, Request, Retries, Shards, Skip, Txn, Wait, Who, run_entry,
+    Refusal, Report, Request, Retries, Shards, Skip, Ticket, Txn, Wait, Who, run_entry,
 };
 use cronlock::schedule::{Timetable, Zone};
 use cronlock::store::{LeaseChange, Renewal, Snapshot};
@@ -59,6 +59,7 @@ fn request(name: &str, options: &[&str]) -> Request {
             ("slots", count) => request.mode = Mode::Slots(count.parse().unwrap()),
             ("shards", count) => request.mode = Mode::Shards(Shards::numbered(count.parse().unwrap())),
             ("wait", _) => request.wait = Wait::Forever,
+            ("full", length) => request.full_queue = length.parse().unwrap(),
             ("replace", _) => (request.replace, request.wait) = (true, Wait::Forever),
             ("failover", _) => request.failover = true,
             (flag @ ("by-hand" | "force"), _) => {
@@ -86,6 +87,7 @@ struct Actor {
     run_id: Uuid,
     request: Request,
     has_stood_by: bool,
+    ticket: Option<Ticket>,
     /// Itself, and the key, as it was admitted.
     admission: Option<(Holder, Txn)>,
 }
@@ -140,7 +142,7 @@ impl World {
                 let result = result_of(&txn.state, claim_id, &txn.claim(claim_id).unwrap().unwrap());
                 lines.push(format!("{result:?}").to_lowercase());
             }
-            [name, "expire"] => assert!(self.key.leases.remove(&self.actors[name].run_id)),
+            [name, "expire"] => assert!(self.key.leases.remove(&self.actors[name].lease())),
             [name, verb, ref rest @ ..] => lines = self.act(name, verb, rest),
             _ => panic!("unknown step {words:?}"),
         }
@@ -172,7 +174,13 @@ impl World {
 
     fn act(&mut self, name: &str, verb: &str, rest: &[&str]) -> Vec<String> {
         let run_id = Uuid::from_u128(self.actors.len() as u128 + 1);
-        let new = || Actor { run_id, request: request(name, rest), has_stood_by: false, admission: None };
+        let new = || Actor {
+            run_id,
+            request: request(name, rest),
+            has_stood_by: false,
+            ticket: None,
+            admission: None,
+        };
         let (actor, key) = (self.actors.entry(name.into()).or_insert_with(new), &mut self.key);
         let (mut result, woken) = match (verb, rest) {
             ("acquire", _) => actor.acquire(key),
@@ -187,16 +195,20 @@ impl World {
                 result += "; the token did not rise";
             }
         }
-        let woken = self.actors.iter().filter(|(_, actor)| woken.contains(&actor.run_id));
+        let woken = self.actors.iter().filter(|(_, actor)| woken.contains(&actor.lease()));
         vec![woken.fold(result, |result, (name, _)| format!("{result}; wakes {name}"))]
     }
 
     fn name_of(&self, run_id: Uuid) -> &str {
-        self.actors.iter().find(|(_, actor)| actor.run_id == run_id).map_or("the bar", |(name, _)| name)
+        self.actors
+            .iter()
+            .find(|(_, actor)| [actor.run_id, actor.lease()].contains(&run_id))
+            .map_or("the bar", |(name, _)| name)
     }
 
     fn describe(&self) -> String {
-        let state = read(&self.key, &[]).state;
+        let txn = read(&self.key, &[]);
+        let state = &txn.state;
         let holder = |holder: &Holder| {
             let note = match holder.stop {
                 _ if !holder.is_running() => " (ended)",
@@ -208,9 +220,10 @@ impl World {
         let mut claims: Vec<_> =
             state.claims.iter().map(|(name, claim)| self.describe_claim(name, claim)).collect();
         claims.sort();
-        let parts: [(&str, Vec<String>); 5] = [
+        let parts: [(&str, Vec<String>); 6] = [
             ("holders", state.holders.iter().map(holder).collect()),
             ("queue", state.queue.iter().map(|waiter| self.name_of(waiter.run_id).into()).collect()),
+            ("line", txn.tickets().map(|ticket| self.name_of(ticket.lease().id).into()).collect()),
             ("claims", claims),
             ("paused by", state.pause.iter().map(|pause| pause.node.clone()).collect()),
             ("history", state.tally.recent.iter().map(ToString::to_string).collect()),
@@ -237,8 +250,20 @@ type Effect = (String, Vec<Uuid>);
 impl Actor {
     fn candidate(&self) -> Candidate<'_> {
         let mut candidate = Candidate::new(&self.request, self.run_id);
-        candidate.has_stood_by = self.has_stood_by;
+        (candidate.has_stood_by, candidate.ticket) = (self.has_stood_by, self.ticket);
         candidate
+    }
+
+    fn lease(&self) -> Uuid {
+        self.ticket.map_or(self.run_id, |ticket| ticket.lease().id)
+    }
+
+    /// Gives those whom the last commit woke.
+    fn leave_line(&mut self, key: &mut Snapshot, woken: Vec<Uuid>) -> Vec<Uuid> {
+        let Some(ticket) = self.ticket.take() else { return woken };
+        let mut txn = read(key, &[]);
+        txn.leave_line(ticket);
+        commit(key, &mut txn)
     }
 
     fn commit_with_lease(&self, key: &mut Snapshot, txn: &mut Txn) -> Vec<Uuid> {
@@ -247,7 +272,7 @@ impl Actor {
     }
 
     fn acquire(&mut self, key: &mut Snapshot) -> Effect {
-        let (candidate, mut txn) = (self.candidate(), read(key, &self.request.entries()));
+        let (mut candidate, mut txn) = (self.candidate(), read(key, &self.request.entries()));
         let all_shards = (0..self.request.mode.shard_count()).collect();
         let unchanged = |result: String| (result, Vec::new());
         let verdict = match candidate.judge(&mut txn, &all_shards) {
@@ -258,6 +283,7 @@ impl Actor {
             Verdict::Admit(offer) => {
                 candidate.admit(&mut txn, offer, Duration::ZERO).unwrap();
                 let woken = self.commit_with_lease(key, &mut txn);
+                let woken = self.leave_line(key, woken);
                 let holder = txn.state.running_as(self.run_id).unwrap().clone();
                 let shard = holder.run.shard.map(|index| format!(", shard {index}")).unwrap_or_default();
                 let attempt = holder.run.attempt;
@@ -265,9 +291,15 @@ impl Actor {
                 (format!("admitted: attempt {attempt}{shard}"), woken)
             }
             Verdict::AlreadyAdmitted => ("already admitted".into(), self.commit_with_lease(key, &mut txn)),
+            Verdict::Busy(skip) if self.request.wait != Wait::No && candidate.belongs_in_line(&txn) => {
+                let ticket = candidate.join_line(&mut txn);
+                (self.ticket, txn.lease) = (Some(ticket), Some(LeaseChange::Start(ticket.lease())));
+                (format!("waits in line: {}", reason(&skip)), commit(key, &mut txn))
+            }
             Verdict::Busy(skip) if self.request.wait != Wait::No => {
                 candidate.enqueue(&mut txn);
-                (format!("waits: {}", reason(&skip)), self.commit_with_lease(key, &mut txn))
+                let woken = self.commit_with_lease(key, &mut txn);
+                (format!("waits: {}", reason(&skip)), self.leave_line(key, woken))
             }
             Verdict::Busy(skip) => {
                 let is_news = candidate.record_miss(&mut txn, &Miss::new(Outcome::Missed)).unwrap();

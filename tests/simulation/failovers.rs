@@ -9,7 +9,6 @@ use cronlock::lock::{
 use cronlock::store::memory::Memory;
 use cronlock::timing::{OutageLimits, Timing, ttl_for_period};
 use tokio::time::{sleep, timeout};
-use uuid::Uuid;
 
 use crate::network::Network;
 use crate::scenario::{EPOCH, TTL, plain_request};
@@ -31,7 +30,7 @@ fn link(memory: &Memory) -> Link {
 }
 
 async fn acquire<'a>(lock: &'a Lock, link: &'a mut Link) -> Option<Box<Held<'a>>> {
-    match lock.acquire(link, Uuid::from_u128(fastrand::u128(..)), pending()).await.unwrap() {
+    match lock.acquire(link, crate::scenario::new_run_id(), pending()).await.unwrap() {
         Acquired::Held(held) => Some(held),
         _ => None,
     }

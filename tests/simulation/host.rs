@@ -142,7 +142,7 @@ impl Host for Machine<'_> {
     }
 
     fn new_run_id(&self) -> Uuid {
-        let run_id = Uuid::from_u128(fastrand::u128(..));
+        let run_id = crate::scenario::new_run_id();
         self.runs.borrow_mut().insert(run_id.to_string(), (now(), None));
         run_id
     }

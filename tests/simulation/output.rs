@@ -15,7 +15,6 @@ use cronlock::store::{
 use cronlock::timing::Timing;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
-use uuid::Uuid;
 
 use crate::scenario::{EPOCH, TTL, plain_request};
 use crate::{between, now, simulate};
@@ -51,7 +50,7 @@ impl Distant {
     async fn run(&self, span: Duration, so_far: impl Fn() -> Excerpt) -> Duration {
         let lock = Lock::new(Request { mode: Mode::Shared, ..plain_request(0) });
         let (mut link, mut output_link) = (self.link(false), self.link(true));
-        let run_id = Uuid::from_u128(fastrand::u128(..));
+        let run_id = crate::scenario::new_run_id();
         let Ok(Acquired::Held(mut held)) = lock.acquire(&mut link, run_id, pending()).await else {
             panic!("not admitted")
         };

@@ -8,6 +8,7 @@ use cronlock::lock::{ClaimId, ClaimRequest, Mode, Request, Routing, Shards, Wait
 use cronlock::run::task::Task;
 use cronlock::run::{AlertPlan, Plan, Policy};
 use jiff::Timestamp;
+use uuid::{Builder, Uuid};
 
 use crate::checker::Checker;
 use crate::network::Network;
@@ -37,6 +38,7 @@ pub struct World {
     pub replace: bool,
     /// Nothing fails, and jobs are short.
     pub is_calm: bool,
+    full_queue: usize,
     retries: u32,
     parallel: u32,
     hold: Duration,
@@ -71,13 +73,15 @@ impl World {
             jitter: if claim != Claim::Nothing && chance(0.1) { between(0.0..2.0) } else { Duration::ZERO },
             network: Network::random(hosts, is_calm),
             checker: Checker::new(tell),
+            // So that a few hosts make a line.
+            full_queue: fastrand::choice([0, 1, Request::FULL_QUEUE]).unwrap(),
             mode,
             claim,
             replace,
             is_calm,
         };
-        let Self { mode, wait, failover, hold, network, .. } = &world;
-        world.checker.note(|| format!("{hosts} hosts, {mode}, {claim:?}, {wait:?}, failover {failover}, replace {replace}, hold {hold:?}, calm {is_calm}, {network}"));
+        let Self { mode, wait, failover, hold, full_queue, network, .. } = &world;
+        world.checker.note(|| format!("{hosts} hosts, {mode}, {claim:?}, {wait:?}, full at {full_queue}, failover {failover}, replace {replace}, hold {hold:?}, calm {is_calm}, {network}"));
         world
     }
 
@@ -116,6 +120,7 @@ impl World {
             mode: if self.mode == Mode::Shared && chance(0.3) { Mode::Exclusive } else { self.mode.clone() },
             claim: claim_id.map(claiming),
             wait: self.wait,
+            full_queue: self.full_queue,
             replace: self.replace,
             failover: self.failover,
             hold: self.hold,
@@ -128,6 +133,11 @@ impl World {
     pub fn calm_after(&self) -> Moment {
         now().max(self.network.quiet_after()) + TTL + self.network.expiry_delay() + self.hold
     }
+}
+
+/// Of version 4, like a real one, but from the seed.
+pub fn new_run_id() -> Uuid {
+    Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid()
 }
 
 pub fn plain_request(host: usize) -> Request {

@@ -78,7 +78,9 @@ impl Stage {
     /// cronlock gets TERM at `signal_at`.
     pub async fn run_until(&self, plan: Plan, part: Part<'_>, signal_at: Option<Moment>) -> Conclusion {
         let log = Log { level: Level::Error, sink: drop, ..Log::default() };
-        Runner::new(&plan, &Machine { stage: self, plan: &plan, part, signal_at }, &log).run().await
+        let machine = Machine { stage: self, plan: &plan, part, signal_at };
+        // Unoptimised, a few of these futures side by side would overflow a test's stack.
+        Box::pin(Runner::new(&plan, &machine, &log).run()).await
     }
 
     pub fn played(&self, key: &str) -> Vec<Played> {
@@ -127,7 +129,7 @@ impl Host for Machine<'_> {
     }
 
     fn new_run_id(&self) -> Uuid {
-        Uuid::from_u128(fastrand::u128(..))
+        crate::scenario::new_run_id()
     }
 
     fn start_job(&self, spec: &Spec) -> Result<Scripted<'_>> {

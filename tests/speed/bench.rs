@@ -1,6 +1,7 @@
 //! The benchmark. `tests/speed.sh` builds what it measures and runs it.
 //! Figures that are compared come from one interleaved run, as a machine's speed drifts.
 
+mod growth;
 mod holding;
 mod one_run;
 mod scale;
@@ -21,13 +22,16 @@ use nix::sys::time::TimeValLike;
 
 use self::support::cli::Site;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: &[(&str, fn())] = &[
     ("run", one_run::added_time),
     ("network", one_run::over_a_slow_link),
     ("memory", holding::memory),
     ("queue", holding::hand_over),
     ("crowd", scale::crowd),
+    ("waiters", growth::waiters),
+    ("slots", growth::slots),
     ("shards", scale::shards),
+    ("failures", growth::failed_shards),
     ("keys", scale::many_keys),
     ("crontab", scale::crontab),
     ("capture", scale::capture),

@@ -99,7 +99,7 @@ pub fn hand_over() {
     let in_kernel = || fs::read_to_string("/proc/locks").unwrap().matches("-> FLOCK").count();
     let (mut ours, mut theirs, mut flock) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..5 {
-        ours.extend(drain(&site, cronlock, 10, || site.state().queue.len(), || ()));
+        ours.extend(drain(&site, cronlock, 10, || site.state().waiters(), || ()));
         theirs.extend(drain(&site, &etcdctl, 10, in_etcd, || ()));
         flock.extend(drain(&site, "/usr/bin/flock file", 10, in_kernel, || ()));
     }
@@ -116,7 +116,7 @@ pub fn hand_over() {
             &site,
             cronlock,
             count,
-            || site.state().queue.len(),
+            || site.state().waiters(),
             || {
                 redis.run::<()>(&["CONFIG", "RESETSTAT"]);
                 released = Instant::now();

@@ -1,5 +1,7 @@
 //! Getting the key: look, decide, commit, and wait where that was asked for.
 
+mod waiting;
+
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -8,14 +10,13 @@ use uuid::Uuid;
 use super::link::Link;
 use super::lock::{Failure, Lock};
 use super::orders::ReadOrders;
-use super::polling;
-use crate::clock::{Moment, between};
+use crate::clock::Moment;
 use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
-use crate::lock::rules::{Edit, Miss, Txn, routing, sweep};
+use crate::lock::rules::{Edit, Miss, Refusal, Txn, routing, sweep};
 use crate::store::retry::{Backoff, contended, retry_until};
-use crate::store::{Commit, Fault, LeaseChange, Notifier, Renewal, Result, Version};
-use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME};
+use crate::store::{Commit, Fault, Lease, LeaseChange, LeaseId, Notifier, Result, Version};
+use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME, longest_pause_in_a_crowd};
 
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
 const LOOK_WHILE_SETTLING_EVERY: Duration = Duration::from_millis(125);
@@ -38,6 +39,7 @@ enum Step {
 }
 
 struct Subscription {
+    lease: LeaseId,
     notifier: Notifier,
     notifies: bool,
 }
@@ -52,7 +54,7 @@ pub struct Contender<'a> {
     may_be_listed: bool,
     /// Once the key has left this version, no commit of ours can land any more.
     last_sent_on: Option<Version>,
-    /// While we are in the queue: when our lease was last renewed, and for how long.
+    /// While we wait: when our lease was last renewed, and for how long.
     queued: Option<(Moment, Duration)>,
     watch: Option<Subscription>,
     /// Our place in the queue, and when it last changed.
@@ -94,20 +96,32 @@ impl<'a> Contender<'a> {
         if !matches!(end, Ok(End::Admitted(..))) && self.may_be_listed {
             self.withdraw().await;
         }
+        self.leave_line(WITHDRAWAL_TIME).await;
         end
     }
 
     async fn run(&mut self) -> std::result::Result<End, Failure> {
-        let mut backoff = Backoff::within(self.link.timing.give_up_after);
+        // No pause is longer than the time between two renewals.
+        let longest_pause = longest_pause_in_a_crowd(self.candidate.request.ttl);
+        let mut conflicts = Backoff::up_to(longest_pause);
         loop {
-            let limit = self.outage_limit();
-            match retry_until(limit, async || self.step().await).await.map_err(Failure::Store)? {
+            let (limit, mut began) = (self.outage_limit(), self.now());
+            let step = async || {
+                began = self.now();
+                self.step().await
+            };
+            let step = match retry_until(limit, step).await {
+                // It began to wait in that very step.
+                Err(Fault::Unreachable(_)) if self.outage_limit() > limit => continue,
+                result => result.map_err(Failure::Store)?,
+            };
+            match step {
                 Step::End(end) => return Ok(end),
                 Step::Fail(failure) => return Err(failure),
-                Step::Again => backoff.pause().await,
+                Step::Again => conflicts.pause_after_conflict(self.now().since(began)).await,
                 Step::Sleep(span) => sleep(span).await,
                 Step::Rest(span) => {
-                    backoff = Backoff::within(self.link.timing.give_up_after);
+                    conflicts = Backoff::up_to(longest_pause);
                     match &self.watch {
                         Some(watch) => drop(timeout(span, watch.notifier.notified()).await),
                         None => sleep(span).await,
@@ -144,6 +158,9 @@ impl<'a> Contender<'a> {
         }
         let may_wait = self.time_left().is_none_or(|left| !left.is_zero());
         match verdict {
+            Verdict::Admit(_) if txn.is_full() && txn.state.running().next().is_some() => {
+                Ok(Step::Fail(Failure::Refused(Refusal::Full)))
+            }
             Verdict::Admit(offer) => {
                 if let Some(step) = self.head_start(&txn) {
                     return Ok(step);
@@ -164,11 +181,12 @@ impl<'a> Contender<'a> {
                 Step::Again => Err(contended()),
                 step => Ok(step),
             },
-            Verdict::Busy(_) if may_wait => self.wait_in_queue(txn).await,
+            Verdict::Busy(_) if may_wait => Box::pin(self.wait(txn)).await,
             Verdict::StandBy(_)
                 if may_wait || self.candidate.request.wait == Wait::No || self.candidate.is_retrying =>
             {
                 self.candidate.has_stood_by = true;
+                self.leave_line(WITHDRAWAL_TIME).await;
                 Ok(self.rest(&txn))
             }
             Verdict::Busy(skip) => self.skip_and_record(txn, skip, Outcome::Missed).await,
@@ -243,77 +261,31 @@ impl<'a> Contender<'a> {
 
     async fn start_holding(&mut self, mut txn: Txn) -> Result<Step> {
         let Some((sent, granted)) = self.commit_with_lease(&mut txn).await? else { return Ok(Step::Again) };
+        self.leave_line_as_holder(&mut txn, granted).await;
         // The job must start with as much time in hand as it has at any later point.
         if self.now().since(sent) > LeaseTiming::of(granted).admit_by {
             return Err(Fault::unreachable("answers take over half the TTL; raise --ttl"));
         }
-        let notifier = self.watch.take().map(|watch| watch.notifier);
+        let watch = self.watch.take().filter(|watch| watch.lease == self.candidate.run_id);
+        let notifier = watch.map(|watch| watch.notifier);
         Ok(Step::End(End::Admitted(Box::new(txn), Deadline::after(sent, granted), notifier)))
-    }
-
-    async fn wait_in_queue(&mut self, mut txn: Txn) -> Result<Step> {
-        let run_id = self.candidate.run_id;
-        if self.candidate.enqueue(&mut txn) || self.queued.is_none() || !txn.leases.contains(&run_id) {
-            self.queued = self.commit_with_lease(&mut txn).await?;
-            if self.queued.is_none() {
-                return Ok(Step::Again);
-            }
-        }
-        self.watch.get_or_insert_with(|| {
-            let notifier = Notifier::default();
-            Subscription {
-                notifies: self.link.store.watch(self.link.key.as_str(), run_id, notifier.clone()),
-                notifier,
-            }
-        });
-        Ok(self.rest(&txn))
     }
 
     /// Gives when the commit was sent and the TTL that it got, or `None` on a conflict.
     async fn commit_with_lease(&mut self, txn: &mut Txn) -> Result<Option<(Moment, Duration)>> {
         let request = self.candidate.request;
-        txn.lease = Some(LeaseChange::Start(request.lease(self.candidate.run_id)));
         txn.transient = request.claim.is_none() && request.hold.is_zero();
         (self.may_be_listed, self.last_sent_on) = (true, Some(txn.version));
+        self.start_lease(txn, request.lease(self.candidate.run_id)).await
+    }
+
+    async fn start_lease(&mut self, txn: &mut Txn, lease: Lease) -> Result<Option<(Moment, Duration)>> {
+        txn.lease = Some(LeaseChange::Start(lease));
         let sent = self.now();
         Ok(match self.link.commit(txn).await? {
             Commit::Done { granted, .. } => Some((sent, granted.unwrap_or_default())),
             Commit::Conflict => None,
         })
-    }
-
-    async fn renew_place_in_queue(&mut self) -> Result<()> {
-        let now = self.now();
-        if self.queued.is_some_and(|(renewed, ttl)| now.since(renewed) >= LeaseTiming::of(ttl).renew_at) {
-            let lease = self.candidate.request.lease(self.candidate.run_id);
-            self.queued = match self.link.store.renew(self.link.key.as_str(), lease).await? {
-                Renewal::Kept(ttl) => Some((now, ttl)),
-                Renewal::Partial | Renewal::Gone => None,
-            };
-        }
-        Ok(())
-    }
-
-    /// Until a renewal is due, a time that we know of has come, or it is time to poll.
-    fn rest(&mut self, txn: &Txn) -> Step {
-        let (now, place) = (self.now(), txn.state.place_of(self.candidate.run_id));
-        let moved = self.progress.filter(|(before, _)| *before == place).map_or(now, |(_, moved)| moved);
-        self.progress = Some((place, moved));
-
-        let (renewed, ttl) = self.queued.unwrap_or((now, self.candidate.request.ttl));
-        let renewal = (renewed + LeaseTiming::of(ttl).renew_at).since(now);
-        let poll = polling::interval(place, now.since(moved));
-        let is_notified = place.is_some()
-            && self.watch.as_ref().is_some_and(|watch| watch.notifies)
-            && !self.candidate.request.failover;
-        let holds = txn.state.holders.iter().filter(|holder| !holder.is_running());
-        let restart =
-            txn.state.worker.as_ref().and_then(|worker| worker.restart_at).filter(|at| txn.now < *at);
-        let ends =
-            holds.filter_map(|holder| holder.hold_until).chain(restart).map(|until| between(txn.now, until));
-        let time_left =
-            self.time_left().into_iter().chain(self.lock.time_to_begin(now)).filter(|left| !left.is_zero());
-        Step::Rest(ends.chain(time_left).chain((!is_notified).then_some(poll)).fold(renewal, Duration::min))
     }
 
     /// Commits even if we are not listed, which stops a commit of ours that is still on its way.
@@ -323,7 +295,7 @@ impl<'a> Contender<'a> {
             Miss { reason: Some("it gave up as it was admitted".into()), ..Miss::new(Outcome::NotStarted) };
         let rule = |txn: &mut Txn| candidate.withdraw(txn, &miss).map(Edit::Commit);
         // If this fails the lease runs out by itself.
-        let _ = link.update_within(WITHDRAWAL_TIME, None, &candidate.request.entries(), rule).await;
+        let _ = Box::pin(link.update_within(WITHDRAWAL_TIME, None, &candidate.request.entries(), rule)).await;
     }
 
     fn time_left(&self) -> Option<Duration> {

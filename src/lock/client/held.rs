@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::link::Link;
 use crate::clock::{Moment, later};
-use crate::lock::model::{Holder, Outcome, Pause, Request, Run, run_entry};
+use crate::lock::model::{Holder, Mode, Outcome, Pause, Request, Run, run_entry};
 use crate::lock::rules::admission::Candidate;
 use crate::lock::rules::renewal::{self, Standing};
 use crate::lock::rules::{Edit, Loss, Miss, Report, Txn, release};
@@ -201,6 +201,8 @@ impl<'a> Held<'a> {
             (Outcome::Lost, _) => TIME_TO_REPORT_LOSS,
             // Without its result, an id or a failover would run again.
             (_, Some(_)) => deadline.ttl,
+            // Hundreds that share the key may be ending at once, and they commit one by one.
+            _ if request.mode != Mode::Exclusive => deadline.ttl,
             (_, None) => deadline.ttl.min(link.timing.give_up_after),
         };
         let limit = limit.max(request.outage.to_record);

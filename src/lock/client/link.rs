@@ -7,9 +7,9 @@ use tokio::time::timeout;
 use crate::clock::Moment;
 use crate::lock::model::Key;
 use crate::lock::rules::{Edit, Txn};
-use crate::store::retry::{contended, retry_until};
+use crate::store::retry::{Backoff, contended, retry_until};
 use crate::store::{Commit, Result, Snapshot, Store};
-use crate::timing::Timing;
+use crate::timing::{Timing, longest_pause_in_a_crowd};
 
 const TIME_TO_CLOSE: Duration = Duration::from_millis(200);
 
@@ -58,7 +58,9 @@ impl Link {
         entries: &[String],
         mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
     ) -> Result<T> {
+        let mut conflicts = Backoff::up_to(longest_pause_in_a_crowd(limit));
         retry_until(limit, async || {
+            let began = (self.clock)();
             let mut txn = match guess.take() {
                 Some(txn) => txn,
                 None => self.read(entries).await?,
@@ -67,7 +69,10 @@ impl Link {
                 Edit::Leave(value) => Ok(value),
                 Edit::Commit(value) => match self.commit(&mut txn).await? {
                     Commit::Done { .. } => Ok(value),
-                    Commit::Conflict => Err(contended()),
+                    Commit::Conflict => {
+                        conflicts.pause_after_conflict((self.clock)().since(began)).await;
+                        Err(contended())
+                    }
                 },
             }
         })

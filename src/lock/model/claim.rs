@@ -11,6 +11,7 @@ use super::mode::Mode;
 use super::request::{ClaimRequest, LineLaunch, Request};
 use super::results::Results;
 use super::retry::Retry;
+use super::undone::{Shard, Undone};
 use crate::clock::later;
 use crate::store::record::{Unknown, is_default};
 
@@ -18,35 +19,8 @@ use crate::store::record::{Unknown, is_default};
 const MAX_DEATHS: u32 = 3;
 const MAX_PROGRAMS: usize = 16;
 const MAX_LAUNCHES: usize = 16;
-/// A shard, or the whole of an unsharded job, with the tries that it has had.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Shard {
-    #[serde(rename = "shard", skip_serializing_if = "is_default")]
-    pub index: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub attempts: u32,
-    #[serde(skip_serializing_if = "is_default")]
-    pub deaths: u32,
-    /// The last attempt was one of those deaths.
-    #[serde(skip_serializing_if = "is_default")]
-    pub is_orphan: bool,
-}
-
-impl Shard {
-    pub fn untried(index: u32) -> Self {
-        Self { index, ..Self::default() }
-    }
-}
-
-/// A shard that is neither running nor settled.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Undone {
-    #[serde(rename = "piece")]
-    shard: Shard,
-    /// The run that left it.
-    run_id: Option<Uuid>,
-}
+/// Each takes room in the state, so further shards are retried where they failed.
+const MAX_RETRIES_HANDED_OUT: usize = 16;
 
 /// Shards are handed out in order, so a claim stays small however many shards it has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,8 +33,8 @@ pub struct Claim {
     pub mode: Mode,
     /// The first shard that has never been handed out or passed over.
     next: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    undone: Vec<Undone>,
+    #[serde(flatten)]
+    undone: Undone,
     /// Its host has run it again, so it stays used whatever becomes of the first run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_repeated: bool,
@@ -97,7 +71,7 @@ impl Claim {
             keep_until: now,
             mode: request.mode.clone(),
             next: 0,
-            undone: Vec::new(),
+            undone: Undone::default(),
             was_repeated: false,
             settled: BTreeSet::new(),
             launches: Vec::new(),
@@ -112,26 +86,24 @@ impl Claim {
 
     /// This claim as it looks under its alias, where it has nothing to hand out.
     pub fn as_alias(&self) -> Self {
-        Self { next: self.mode.shard_count(), undone: Vec::new(), is_alias: true, ..self.clone() }
+        Self { next: self.mode.shard_count(), undone: Undone::default(), is_alias: true, ..self.clone() }
     }
 
     /// How many shards are running or settled.
     pub fn taken(&self) -> u32 {
-        self.next.saturating_sub(self.undone.len().try_into().unwrap_or(u32::MAX))
+        self.next.saturating_sub(self.undone.count(|_| true))
     }
 
     /// How many shards no run has started.
     pub fn untried(&self) -> u32 {
-        let given_back = self.undone.iter().filter(|undone| undone.shard.attempts == 0).count();
-        self.mode
-            .shard_count()
-            .saturating_sub(self.next)
-            .saturating_add(given_back.try_into().unwrap_or(u32::MAX))
+        let given_back = self.undone.count(|attempts| attempts == 0);
+        self.mode.shard_count().saturating_sub(self.next).saturating_add(given_back)
     }
 
     /// Whether every run that took a shard has given it back unstarted.
     pub fn is_unused(&self) -> bool {
-        self.taken() == 0 && self.undone.iter().all(|undone| undone.shard.attempts == 0)
+        // When release 0.1.1 resets a claim, it leaves the packed shards behind.
+        self.next == 0 || (self.taken() == 0 && self.undone.count(|attempts| attempts > 0) == 0)
     }
 
     pub fn reset(&mut self) {
@@ -159,6 +131,11 @@ impl Claim {
         self.retries.iter().find(|retry| retry.shard == index).map_or(0, |retry| retry.failures)
     }
 
+    /// Whether a failure of this shard can be left to another host.
+    pub fn can_hand_out_retry(&self, index: u32) -> bool {
+        self.failures(index) > 0 || self.retries.len() < MAX_RETRIES_HANDED_OUT
+    }
+
     /// Takes out what is known of the shard's failures.
     pub fn take_retry(&mut self, index: u32) -> Retry {
         let known = self.retries.extract_if(.., |retry| retry.shard == index).last();
@@ -177,7 +154,7 @@ impl Claim {
             shard.attempts == 0 || until_success || (request.failover && self.is_for_standbys(*shard))
         };
         let fresh = (self.next..request.mode.shard_count()).map(Shard::untried);
-        self.undone.iter().map(|undone| undone.shard).filter(may_retake).chain(fresh)
+        self.undone().map(|(shard, _)| shard).filter(may_retake).chain(fresh)
     }
 
     /// A firing under cron belongs to the host that claimed it, so that a script may call cronlock
@@ -221,10 +198,8 @@ impl Claim {
     }
 
     pub fn take(&mut self, index: u32, request: &Request, now: Timestamp) {
-        self.undone.retain(|undone| undone.shard.index != index);
-        let passed_over =
-            (self.next..index).map(|index| Undone { shard: Shard::untried(index), run_id: None });
-        self.undone.extend(passed_over);
+        self.undone.remove(index);
+        self.undone.add_untried(self.next..index);
         self.next = self.next.max(index.saturating_add(1));
         (self.node, self.machine, self.since) = (request.who.node.clone(), request.who.machine.clone(), now);
         if request.by_hand.is_some() {
@@ -239,16 +214,16 @@ impl Claim {
             return;
         }
         // With `--fallback` two runs can have had one shard, each in another store.
-        match self.undone.iter_mut().find(|undone| undone.shard.index == shard.index) {
-            None => self.undone.push(Undone { shard, run_id }),
-            Some(other) if other.shard.attempts < shard.attempts => *other = Undone { shard, run_id },
-            Some(other) if other.shard.attempts == shard.attempts => {
-                other.shard.is_orphan &= shard.is_orphan;
+        let (shard, run_id) = match self.undone.remove(shard.index) {
+            Some((other, its_run)) if other.attempts > shard.attempts => (other, its_run),
+            Some((other, its_run)) if other.attempts == shard.attempts => {
                 // Neither of two runs may recall a try that the other has made too.
-                other.run_id.take_if(|other| Some(*other) != run_id);
+                let only_run = its_run.filter(|_| its_run == run_id);
+                (Shard { is_orphan: other.is_orphan && shard.is_orphan, ..other }, only_run)
             }
-            Some(_) => {}
-        }
+            _ => (shard, run_id),
+        };
+        self.undone.add(shard, run_id);
     }
 
     /// How many shards have been handed out or passed over.
@@ -258,12 +233,17 @@ impl Claim {
 
     /// The shards that were given back or passed over, each with the run that left it.
     pub fn undone(&self) -> impl Iterator<Item = (Shard, Option<Uuid>)> {
-        self.undone.iter().map(|undone| (undone.shard, undone.run_id))
+        self.undone.iter()
+    }
+
+    /// The shard with the tries that it has had, unless it is running or done.
+    pub fn open_shard(&self, index: u32) -> Option<Shard> {
+        self.undone.get(index).or((self.next <= index).then(|| Shard::untried(index)))
     }
 
     /// Whether the shard is running or done.
     pub fn has_taken(&self, index: u32) -> bool {
-        index < self.next && self.undone.iter().all(|undone| undone.shard.index != index)
+        self.open_shard(index).is_none()
     }
 
     pub fn is_settled(&self, index: u32) -> bool {
@@ -284,13 +264,12 @@ impl Claim {
 
     /// A run that was taken for dead has done its shard after all, so nobody starts it again.
     pub fn settle_late(&mut self, index: u32, is_being_rerun: bool) {
-        self.undone.retain(|undone| undone.shard.index != index);
+        self.undone.remove(index);
         self.settled.extend(is_being_rerun.then_some(index));
     }
 
     /// Takes back what was given back for this run, if no other run has taken it since.
     pub fn recall(&mut self, run_id: Uuid) -> Option<Shard> {
-        let place = self.undone.iter().position(|undone| undone.run_id == Some(run_id))?;
-        Some(self.undone.remove(place).shard)
+        self.undone.recall(run_id)
     }
 }

@@ -15,13 +15,16 @@ mod pause;
 mod request;
 mod results;
 mod retry;
+mod shard_set;
 mod state;
 mod tally;
+mod ticket;
+mod undone;
 mod worker;
 
 pub use self::alerting::Alerting;
 pub use self::calendar::{Calendar, ZoneMark};
-pub use self::claim::{Claim, Shard};
+pub use self::claim::Claim;
 pub use self::claim_id::ClaimId;
 pub use self::history::{Run, Series, run_entry};
 pub use self::key::Key;
@@ -36,6 +39,9 @@ pub use self::request::{
 };
 pub use self::results::Results;
 pub use self::retry::{Retries, Retry};
+pub use self::shard_set::MAX_SHARDS;
 pub use self::state::{Awaited, Holder, State, Waiter};
 pub use self::tally::{MAX_KEPT_RUNS, Tally};
+pub use self::ticket::Ticket;
+pub use self::undone::Shard;
 pub use self::worker::{STEADY_AFTER, Standby, Worker};

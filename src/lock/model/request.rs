@@ -30,6 +30,8 @@ pub struct Request {
     pub ttl_follows_period: bool,
     pub outage: OutageLimits,
     pub wait: Wait,
+    /// With this many in the queue, it waits in the line behind it.
+    pub full_queue: usize,
     /// Wait this long for a holder with another [`Who::command`], as it is another job that only
     /// shares our derived key.
     pub takes_turns: Option<Duration>,
@@ -64,6 +66,8 @@ pub struct ByHand {
 }
 
 impl Request {
+    pub const FULL_QUEUE: usize = 16;
+
     /// Plain mutual exclusion.
     pub fn new(who: Who, ttl: Duration) -> Self {
         Self {
@@ -74,6 +78,7 @@ impl Request {
             ttl_follows_period: false,
             outage: OutageLimits::default(),
             wait: Wait::No,
+            full_queue: Self::FULL_QUEUE,
             takes_turns: None,
             start_by: None,
             replace: false,

@@ -1,23 +1,18 @@
 //! How the runs of one claim ended. The history says so too, but it may be shorter than a claim's life.
 
-use std::ops::Range;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::shard_set::ShardSet;
 use crate::store::record::is_default;
-
-/// Shards end nearly in order, so each gap is a shard that is running or has failed. A success that
-/// would open one more gap is not kept, and the claim then never counts as succeeded.
-const MAX_RANGES: usize = 1000;
 
 /// Release 0.1 writes none of this, so a shard that is not listed may have ended in any way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Results {
-    /// The shards that stand as succeeded, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    succeeded: Vec<Range<u32>>,
+    /// The shards that stand as succeeded.
+    #[serde(skip_serializing_if = "ShardSet::is_empty")]
+    succeeded: ShardSet,
     /// A run has failed, and not every shard has succeeded since.
     #[serde(skip_serializing_if = "is_default")]
     pub has_failure: bool,
@@ -40,7 +35,7 @@ impl Results {
     }
 
     pub fn all_succeeded(&self, count: u32) -> bool {
-        self.succeeded.first() == Some(&(0..count))
+        self.succeeded.is_all_of(count)
     }
 
     /// The node that has all the successes. `first_guess` stands where none is on record.
@@ -50,16 +45,13 @@ impl Results {
 
     pub fn note_success(&mut self, index: u32, count: u32, node: &str, now: Timestamp) {
         self.is_spread |= count > 1 && self.node.as_ref().is_some_and(|other| other != node);
-        self.add(index..index.saturating_add(1));
+        self.succeeded.insert(index..index.saturating_add(1));
         self.has_failure &= !self.all_succeeded(count);
         (self.node, self.changed) = (Some(node.into()), Some(now));
     }
 
     pub fn note_failure(&mut self, index: u32, now: Timestamp) {
-        let around = |range: &Range<u32>| {
-            [range.start..range.end.min(index), range.start.max(index.saturating_add(1))..range.end]
-        };
-        self.succeeded = self.succeeded.iter().flat_map(around).filter(|range| !range.is_empty()).collect();
+        self.succeeded.remove(index);
         (self.has_failure, self.changed) = (true, Some(now));
     }
 
@@ -73,17 +65,7 @@ impl Results {
         if !self.has_failure && !earlier.has_failure && !self.is_redone {
             let is_elsewhere = earlier.node.is_some() && earlier.node != self.node;
             self.is_spread |= earlier.is_spread || (is_elsewhere && earlier.succeeded != self.succeeded);
-            earlier.succeeded.into_iter().for_each(|range| self.add(range));
-        }
-    }
-
-    fn add(&mut self, mut new: Range<u32>) {
-        let Range { start, end } = new;
-        for touching in self.succeeded.extract_if(.., |range| range.start <= end && start <= range.end) {
-            new = new.start.min(touching.start)..new.end.max(touching.end);
-        }
-        if self.succeeded.len() < MAX_RANGES {
-            self.succeeded.insert(self.succeeded.partition_point(|range| range.start < new.start), new);
+            self.succeeded.extend(earlier.succeeded);
         }
     }
 }

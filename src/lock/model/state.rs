@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::alerting::Alerting;
 use super::calendar::{Calendar, ZoneMark};
-use super::claim::{Claim, Shard};
+use super::claim::Claim;
 use super::claim_id::ClaimId;
 use super::history::Run;
 use super::ledger::Ledger;
@@ -19,6 +19,7 @@ use super::outcome::Outcome;
 use super::pause::Pause;
 use super::request::{Process, Request};
 use super::tally::Tally;
+use super::undone::Shard;
 use super::worker::{Standby, Worker};
 use crate::store::Result;
 use crate::store::record::{Unknown, is_default};
@@ -34,6 +35,9 @@ pub struct State {
     pub holders: Vec<Holder>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queue: Vec<Waiter>,
+    /// How many more wait behind the queue. It is only shown, and counts the dead until the line is empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_line: usize,
     /// The claims that are being run and the latest others, by entry name. The rest are only entries.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<String, Claim>,
@@ -215,6 +219,10 @@ impl State {
             claims.remove(&claim_id.entry());
         }
         claims
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.queue.len().saturating_add(self.in_line)
     }
 
     pub fn place_of(&self, run_id: Uuid) -> Option<usize> {

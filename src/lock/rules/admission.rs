@@ -11,7 +11,7 @@ use super::results::{ClaimResult, result_of};
 use super::txn::Txn;
 use crate::clock::between;
 use crate::lock::model::{
-    Claim, ClaimId, Drain, Holder, Mode, Pause, Request, Run, Shard, State, Waiter, has_room,
+    Claim, ClaimId, Drain, Holder, Mode, Pause, Request, Run, Shard, State, Ticket, Waiter, has_room,
 };
 use crate::store::Result;
 
@@ -119,6 +119,8 @@ pub enum Refusal {
     Disagreement { node: String, mode: Mode },
     /// An ancestor holds the key, but not with this.
     Nested(String),
+    /// The key has so many holders and waiters that its state has no room for another.
+    Full,
 }
 
 #[derive(Clone, Copy)]
@@ -134,11 +136,13 @@ pub struct Candidate<'a> {
     pub has_stood_by: bool,
     /// Its call has made an attempt that failed, and has come back for the next.
     pub is_retrying: bool,
+    /// Its place in the line behind a full queue.
+    pub ticket: Option<Ticket>,
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(request: &'a Request, run_id: Uuid) -> Self {
-        Self { request, run_id, has_stood_by: false, is_retrying: false }
+        Self { request, run_id, has_stood_by: false, is_retrying: false, ticket: None }
     }
 
     /// `unvisited` has the shards that this call has not run yet.
@@ -197,7 +201,7 @@ impl<'a> Candidate<'a> {
         if let Some(holder) = self.holder_in_the_way(state, unvisited) {
             return Ok(Verdict::Busy(held_by(holder, now)));
         }
-        let obstacle = match (self.obstacle_to_mode(state, now), self.holder_of(state, first)) {
+        let obstacle = match (self.obstacle_to_mode(txn), self.holder_of(state, first)) {
             (Some(obstacle), _) => obstacle,
             (None, None) => return Ok(Verdict::Admit(first)),
             // Another firing may still be running some of the shards that we could take.
@@ -373,7 +377,8 @@ impl<'a> Candidate<'a> {
     }
 
     /// Waiters ahead of us count as holders, so nobody jumps the queue and no writer starves.
-    fn obstacle_to_mode(&self, state: &State, now: Timestamp) -> Option<Skip> {
+    pub(super) fn obstacle_to_mode(&self, txn: &Txn) -> Option<Skip> {
+        let (state, now) = (&txn.state, txn.now);
         let ahead = || state.queue.iter().take(self.place_in_queue(state));
         let holders = || state.holders.iter().map(|holder| &holder.mode);
         if !has_room(&self.request.mode, holders()) {
@@ -386,7 +391,10 @@ impl<'a> Candidate<'a> {
                 .next()
                 .map(|first| Skip::Queued { node: first.node.clone(), age: between(first.since, now) })
         } else {
-            None
+            // The line is behind all who are in the queue, and `--replace` goes ahead of it too.
+            let is_ahead = self.request.replace || state.place_of(self.run_id).is_some();
+            let first = txn.tickets().next().filter(|first| !is_ahead && Some(*first) != self.ticket)?;
+            Some(Skip::Queued { node: "another call".into(), age: between(first.drawn_at(), now) })
         }
     }
 

@@ -17,8 +17,8 @@ impl Candidate<'_> {
         unvisited: &'s BTreeSet<u32>,
     ) -> impl Iterator<Item = Offer> + 's {
         unvisited.iter().map(|index| {
-            let tried = claim.undone().map(|(shard, _)| shard).find(|shard| shard.index == *index);
-            Offer { shard: tried.unwrap_or(Shard::untried(*index)), from_claim: !claim.has_taken(*index) }
+            let open = claim.open_shard(*index);
+            Offer { shard: open.unwrap_or(Shard::untried(*index)), from_claim: open.is_some() }
         })
     }
 

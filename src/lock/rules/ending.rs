@@ -70,6 +70,7 @@ impl Txn {
 
     /// Clears away the holders and waiters whose leases are gone, other than `me`.
     pub fn reap_expired(&mut self, me: Option<Uuid>) -> Result<()> {
+        self.count_line();
         let (leases, now) = (&self.leases, self.now);
         let is_dead = |id: Uuid| Some(id) != me && !leases.contains(&id);
         let holders = &mut self.state.holders;

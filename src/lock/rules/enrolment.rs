@@ -15,12 +15,13 @@ impl Candidate<'_> {
     /// Takes the lease and the claim in one step.
     pub fn admit(&self, txn: &mut Txn, offer: Offer, waited: Duration) -> Result<()> {
         let (request, now) = (self.request, txn.now);
-        let (mut is_backfill, mut failures) = (false, 0);
+        let (mut is_backfill, mut failures, mut can_hand_out_retry) = (false, 0, false);
         if let Some(claiming) = &request.claim {
             let name = claiming.id.entry();
             let is_new = txn.claim(&claiming.id)?.is_none();
             let mut claim = self.claim_in_force(txn)?.unwrap_or_else(|| Claim::new(request, now));
             failures = claim.failures(offer.shard.index);
+            can_hand_out_retry = offer.from_claim && claim.can_hand_out_retry(offer.shard.index);
             claim.note_run(request, claiming, now);
             claim.was_repeated |= !offer.from_claim && !request.is_forced();
             if request.is_forced() && request.mode.shard_count() > 1 && offer.shard.index == 0 {
@@ -71,7 +72,7 @@ impl Candidate<'_> {
         let wants_the_same = |waiter: &&Waiter| waiter.claim_id.is_some() && waiter.claim_id == run.claim_id;
         txn.wake.extend(state.queue.iter().filter(wants_the_same).map(|waiter| waiter.run_id));
         // No other run can follow the breaker's trial, or a repeat that the claim knows nothing of.
-        let retries = request.retries.filter(|_| offer.from_claim && state.pause.is_none());
+        let retries = request.retries.filter(|_| can_hand_out_retry && state.pause.is_none());
         state.holders.push(Holder {
             run,
             mode: request.mode.clone(),

@@ -7,6 +7,7 @@ mod ending;
 mod enrolment;
 pub mod firing;
 mod join;
+mod line;
 pub mod misses;
 mod moving;
 pub mod output;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::lock::model::{Claim, ClaimId, Holder, Run, State, output_entry, run_entry};
+use crate::lock::model::{Claim, ClaimId, Holder, Run, State, Ticket, output_entry, run_entry};
 use crate::store::record::{self, Stored};
 use crate::store::{Change, Lease, LeaseChange, LeaseId, MAX_ENTRIES_PER_CALL, Result, Snapshot, Version};
 use crate::timing::LONGEST_TTL;
@@ -18,6 +18,9 @@ use crate::timing::LONGEST_TTL;
 /// More than any store adds to a TTL when it rounds it.
 const ROUNDING: Duration = Duration::from_secs(2);
 const RESTING_CLAIMS_IN_STATE: usize = 3;
+/// ZooKeeper takes 1 MiB in a commit, the least of any store. The rest of that is for a release's
+/// record and output, so that a full key can always be emptied.
+const FULL_STATE_BYTES: usize = 850_000;
 
 /// What a rule did with a transaction.
 pub enum Edit<T> {
@@ -41,6 +44,7 @@ pub struct Txn {
     pub transient: bool,
     /// Of the state as read. Entries get it, so that those of a commit that failed never outrank later ones.
     base_revision: u64,
+    state_bytes: usize,
     /// The claims in the state whose entries are up to date.
     filed: BTreeMap<String, Claim>,
     entries: BTreeMap<String, String>,
@@ -55,6 +59,7 @@ impl Txn {
             Some(text) => record::decode(text).map(|Stored { value, revision, .. }| (value, revision))?,
         };
         Ok(Self {
+            state_bytes: snapshot.state.as_ref().map_or(0, String::len),
             filed: state.resting_claims(),
             state,
             now: snapshot.now,
@@ -70,6 +75,22 @@ impl Txn {
             entries: snapshot.entries,
             edits: BTreeMap::new(),
         })
+    }
+
+    /// In order. A store may show only the first few.
+    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        self.leases.iter().copied().filter_map(Ticket::of_lease)
+    }
+
+    /// Corrects the length of the line as far as the tickets that are shown allow.
+    pub(super) fn count_line(&mut self) {
+        let shown = self.tickets().count();
+        self.state.in_line = if shown == 0 { 0 } else { self.state.in_line.max(shown) };
+    }
+
+    /// Whether the state, as read, has no room for another holder or waiter.
+    pub fn is_full(&self) -> bool {
+        self.state_bytes > FULL_STATE_BYTES
     }
 
     /// Rises with each commit.
@@ -152,7 +173,8 @@ impl Txn {
         let is_overlong = |lease: &Lease| {
             self.time_left.get(&lease.id).is_some_and(|left| *left > lease.ttl.saturating_add(ROUNDING))
         };
-        holders.chain(waiters).map(lease).filter(is_overlong).collect()
+        let tickets = self.tickets().map(Ticket::lease);
+        holders.chain(waiters).map(lease).chain(tickets).filter(is_overlong).collect()
     }
 
     /// Writes an ended run into the history, and counts it.
@@ -198,6 +220,8 @@ impl Txn {
     pub fn take_change(&mut self) -> Result<Change> {
         self.file_claims()?;
         self.wake.extend(self.state.next_in_line().into_iter().map(|waiter| waiter.run_id));
+        let first_in_line = self.tickets().next();
+        self.wake.extend(first_in_line.map(|ticket| ticket.lease().id));
         // A fallback tells rival commits on one base apart by their revisions.
         self.base_revision = above(self.base_revision, self.now).saturating_add(fastrand::u64(..1000));
         let mut change = Change {

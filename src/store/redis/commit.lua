@@ -3,44 +3,36 @@
 -- ARGV: key, version, next version, state, lease, its TTL in ms (0 ends it), the number of
 -- entries to put, their fields and values, then the fields to delete.
 
----@type string, string
-local hash, index = KEYS[1], KEYS[2]
+---@type string
+local index = KEYS[2]
 ---@type string, string, string, string, string
 local key, version, next_version, state, lease = unpack(ARGV, 1, 5)
 ---@type integer, integer
 local ttl, last_put = tonumber(ARGV[6]), 7 + 2 * ARGV[7]
-
----@type (string|false)[]
-local found = redis.call('HMGET', hash, 'version', 'leases')
 if (found[1] or '0') ~= version then return 0 end
 
----@type string[]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
----@type string[], table<string, boolean>
-local leases, known = {}, { [lease] = true }
-for id, expiry in string.gmatch(found[2] or '', '(%S+)=(%d+)') do
-  known[id] = true
-  if id ~= lease and tonumber(expiry) > now then leases[#leases + 1] = id .. '=' .. expiry end
-end
-if ttl > 0 then
-  leases[#leases + 1] = string.format('%s=%.0f', lease, now + ttl)
-elseif lease ~= '' then
+if lease ~= '' and ttl == 0 then
   -- A full server lets a script finish once it has deleted, so a release gets through.
-  redis.call('HDEL', hash, '')
+  redis.call('HDEL', hash, 'ticket:' .. lease)
 end
-
 if index ~= hash then
   -- SADD fails on a sealed index, which is to refuse only a new key.
   if version == '0' then redis.call('SADD', index, key) else redis.pcall('SADD', index, key) end
 end
-redis.call('HSET', hash, 'version', next_version, 'state', state,
-  'leases', table.concat(leases, ' '), unpack(ARGV, 8, last_put))
+redis.call('HSET', hash, 'version', next_version, 'state', state, unpack(ARGV, 8, last_put))
 if #ARGV > last_put then redis.call('HDEL', hash, unpack(ARGV, last_put + 1)) end
+
+if ttl == 0 or expiries[lease] or not is_ticket(lease) then
+  expiries[lease] = now + ttl
+elseif redis.call('HSET', hash, 'ticket:' .. lease, now + ttl) == 1 then
+  redis.call('HSET', hash, 'line:' .. last, lease)
+  last = last + 1
+end
+save_leases()
 
 for i = 3, #KEYS do
   -- A bell's name ends in its lease. It is a hint, so its failure must not fail the commit.
-  if known[string.match(KEYS[i], '[^:]*$')] and redis.pcall('EXISTS', KEYS[i]) == 0 then
+  if expiries[string.match(KEYS[i], '[^:]*$')] and redis.pcall('EXISTS', KEYS[i]) == 0 then
     redis.pcall('RPUSH', KEYS[i], 1)
     redis.pcall('PEXPIRE', KEYS[i], 10000)
   end

@@ -19,8 +19,8 @@ use crate::store::{
 };
 
 const ANSWERING: &str = include_str!("answering.lua");
-const COMMIT: &str = include_str!("commit.lua");
-const RENEW: &str = include_str!("renew.lua");
+const COMMIT: &str = concat!(include_str!("leases.lua"), include_str!("commit.lua"));
+const RENEW: &str = concat!(include_str!("leases.lua"), include_str!("renew.lua"));
 const SEAL: &str = include_str!("seal.lua");
 const ERASE: &str = include_str!("erase.lua");
 

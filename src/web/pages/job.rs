@@ -120,7 +120,8 @@ fn facts(fleet: &Fleet, JobRuns { summary, view, records }: &JobRuns) -> Markup 
                     @if let Some(claim_id) = &waiter.claim_id { ", for " (prose(&claim_id.to_string())) }
                 }
             }
-            @if state.queue.len() > MOST_LISTED { dt {} dd { "and " (state.queue.len() - MOST_LISTED) " more" } }
+            @let unlisted = state.waiters() - state.queue.len().min(MOST_LISTED);
+            @if unlisted > 0 { dt { @if state.queue.is_empty() { "Waiting" } } dd { (unlisted) " more" } }
             @if let Some(last) = &summary.last { dt { "Last" } dd { (told(last)) } }
             @if let Some(missed) = missed { dt { "Last missed" } dd { (told(missed)) } }
             @if !state.tally.failed_shards.is_empty() {

@@ -39,7 +39,7 @@ mod everywhere {
         arguments_and_streams_pass_unchanged,
         the_job_reads_the_terminal_and_gets_one_ctrl_c,
         a_firing_runs_once_and_an_id_until_it_succeeds,
-        six_waiters_run_in_arrival_order,
+        waiters_run_in_arrival_order_from_the_queue_and_the_line,
         nine_jobs_on_three_slots_peak_at_three,
         readers_share_and_a_writer_is_not_starved,
         replace_stops_the_holder_first,

@@ -28,12 +28,26 @@ fn finish(site: &Site, all: impl IntoIterator<Item = Running>) {
     all.into_iter().for_each(|running| drop(running.wait().ok()));
 }
 
-pub fn six_waiters_run_in_arrival_order(backend: &Backend) {
+pub fn waiters_run_in_arrival_order_from_the_queue_and_the_line(backend: &Backend) {
     let site = Site::on(backend);
-    let names = ["holder", "f", "b", "e", "a", "d", "c"];
-    finish(&site, names.map(|name| enqueue(&site, name, "")));
-    assert_eq!(site.log(), names.map(|name| [format!("start {name}"), format!("end {name}")]).concat());
-    assert!(site.runs()[1].waited_ms > 0);
+    let holder = site.start_worker("holder", "");
+    let arrive = |place: usize| {
+        let waiter = site.spawn(&mut site.command(&format!("run --key k --wait -c 'echo {place} >> order'")));
+        wait_until("the waiter", || site.state().waiters() == place + 1);
+        waiter
+    };
+    let mut waiters: Vec<_> = (0..23).map(arrive).collect();
+    assert_eq!(site.state().queue.len(), 16);
+    // The first in line leaves, and so does one that a store need not show.
+    for place in [21, 16] {
+        let leaver = waiters.remove(place);
+        leaver.signal(Signal::SIGTERM);
+        leaver.wait();
+    }
+    finish(&site, [holder].into_iter().chain(waiters));
+    let order: Vec<usize> = site.read("order").lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(order, (0..23).filter(|place| ![16, 21].contains(place)).collect::<Vec<_>>());
+    assert!(site.runs()[1..].iter().all(|run| run.waited_ms > 0));
 }
 
 pub fn nine_jobs_on_three_slots_peak_at_three(backend: &Backend) {

@@ -1,0 +1,47 @@
+-- Goes before commit.lua and renew.lua. KEYS[1] is the hash.
+--
+-- Its field `leases` has `ID=EXPIRY` for each lease that a reader sees. That includes only the first
+-- few tickets. Each of the others has the fields `ticket:ID`, its expiry, and `line:N`, its id,
+-- where N runs from `line-start` to just before `line-end`.
+
+---@type string, string[]
+local hash, time = KEYS[1], redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+---@type (string|false)[]
+local found = redis.call('HMGET', hash, 'version', 'leases', 'line-start', 'line-end')
+local first, last = tonumber(found[3] or 0), tonumber(found[4] or 0)
+---@type table<string, number>
+local expiries = {}
+for id, expiry in string.gmatch(found[2] or '', '(%S+)=(%d+)') do expiries[id] = tonumber(expiry) end
+
+---@param id string
+---@return boolean
+local function is_ticket(id) return string.sub(id, 15, 15) == '8' end
+
+-- Drops the leases that have expired, and moves tickets up until four are shown.
+local function save_leases()
+  ---@type string[], integer
+  local leases, tickets = {}, 0
+  ---@param id string
+  ---@param expiry number
+  local function show(id, expiry)
+    if expiry <= now then return end
+    leases[#leases + 1] = string.format('%s=%.0f', id, expiry)
+    if is_ticket(id) then tickets = tickets + 1 end
+  end
+  for id, expiry in pairs(expiries) do show(id, expiry) end
+  while tickets < 4 and first < last do
+    ---@type string
+    local id = redis.call('HGET', hash, 'line:' .. first) or ''
+    show(id, tonumber(redis.call('HGET', hash, 'ticket:' .. id) or 0))
+    redis.call('HDEL', hash, 'line:' .. first, 'ticket:' .. id)
+    first = first + 1
+  end
+  redis.call('HSET', hash, 'leases', table.concat(leases, ' '))
+  if last > 0 and first == last then
+    redis.call('HDEL', hash, 'line-start', 'line-end')
+  elseif last > 0 then
+    redis.call('HSET', hash, 'line-start', first, 'line-end', last)
+  end
+end
+
