@@ -422,12 +422,16 @@ _cronlock() {
             return 0
             ;;
         cronlock__subcmd__forget)
-            opts="-h --id --tick --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
+            opts="-h --idle --dry-run --id --tick --json --backend --fallback --namespace --password-file --connect-timeout --node --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --idle)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --id)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

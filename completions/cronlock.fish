@@ -220,6 +220,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l node -d 'T
 complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l config -d 'Read this config file and no other' -r -F
 complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand undrain" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l idle -d 'Remove every key that has not been used for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l id -d 'Forget only that this id has succeeded, so that it can run again' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l tick -d 'Forget only that this firing has run, so that it can run again' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l backend -d 'Where locks are kept [default: local, this host only]' -r
@@ -229,6 +230,7 @@ complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l password-fi
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l connect-timeout -d 'Give up on a store that has not answered for this long' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l node -d 'The name of this host [default: its host name]' -r
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l config -d 'Read this config file and no other' -r -F
+complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l dry-run -d 'With --idle: list the keys, and remove nothing'
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -l json -d 'Print a JSON array of objects'
 complete -c cronlock -n "__fish_cronlock_using_subcommand forget" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c cronlock -n "__fish_cronlock_using_subcommand check" -l backend -d 'Where locks are kept [default: local, this host only]' -r

@@ -55,6 +55,27 @@ pub fn readable_output(text: &str) -> String {
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// The text of a JSON array, in parts.
+#[derive(Default)]
+pub struct JsonArray {
+    is_open: bool,
+}
+
+impl JsonArray {
+    pub fn more(&mut self, items: &[impl serde::Serialize]) -> serde_json::Result<String> {
+        let mut text = String::new();
+        for item in items {
+            text.push(if std::mem::replace(&mut self.is_open, true) { ',' } else { '[' });
+            text += &serde_json::to_string(item)?;
+        }
+        Ok(text)
+    }
+
+    pub fn end(&self) -> &'static str {
+        if self.is_open { "]\n" } else { "[]\n" }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

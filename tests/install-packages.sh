@@ -6,7 +6,7 @@ set -eu
 missing=
 for package in anacron build-essential busybox chromium chromium-driver cron curl default-jdk-headless etcd-client etcd-server \
     faketime fish iproute2 kcat libnss-extrausers libquartz2-java man-db mariadb-server nftables nutcracker openssl pgbouncer pgpool2 postgresql procps \
-    python3 redis-sentinel redis-server sudo systemd tzdata zookeeper zsh "$@"; do
+    python3 redis-sentinel redis-server sudo systemd time tzdata zookeeper zsh "$@"; do
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null)" = installed ] || missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0

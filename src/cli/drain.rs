@@ -12,9 +12,8 @@ use crate::config::options::BackendArgs;
 use crate::config::values::{parse_name, parse_positive_span};
 use crate::exit::{Exit, Result, Status};
 use crate::fleet::Fleet;
-use crate::lock::{Key, Link};
+use crate::lock::Key;
 use crate::log::Log;
-use crate::store;
 
 pub const DRAIN: Subcommand = Subcommand {
     name: "drain",
@@ -31,6 +30,7 @@ pub const UNDRAIN: Subcommand = Subcommand {
 };
 
 const POLL: Duration = Duration::from_millis(500);
+const MOST_NAMED: usize = 50;
 
 #[derive(Args)]
 struct DrainArgs {
@@ -80,7 +80,7 @@ fn drain(matches: &ArgMatches) -> Result<Status> {
     let status = ask(matches, None, async |link, backend| {
         let node = host.unwrap_or_else(|| backend.node.clone());
         link.drain(&node, &backend.node).await?;
-        let fleet = Fleet::read(&mut *link.store, link.timing.give_up_after).await?;
+        let fleet = Fleet::read(link).await?;
         if node != backend.node && !fleet.hosts.is_empty() && fleet.host(&node).is_none() {
             warn(format!("no host named {node} has come yet; `cronlock hosts` lists the names"));
         }
@@ -92,14 +92,19 @@ fn drain(matches: &ArgMatches) -> Result<Status> {
             ));
         }
         let began = Instant::now();
-        let (mut running, mut told) = (keys_running_on(link, &node).await?, Vec::new());
+        let running = fleet.outlines.iter().filter(|job| job.holders().any(|holder| holder == node));
+        let (mut running, mut told) = (Vec::from_iter(running.map(|job| job.key.clone())), Vec::new());
         while wait && !running.is_empty() && longest_wait.is_none_or(|longest| began.elapsed() < longest) {
             if running != told {
                 Log::default().notice("waiting", format!("waiting for {} on {node}", list(&running)));
-                told = running;
+                told.clone_from(&running);
             }
             sleep(POLL).await;
-            running = keys_running_on(link, &node).await?;
+            running = link.still_running_on(&node, &running).await?;
+            if running.is_empty() {
+                // Release 0.1.1 knows of no drain, and may have started another.
+                running = link.running_on(&node).await?;
+            }
         }
         Ok(DrainStatus { node, drained: true, running })
     })?;
@@ -121,17 +126,11 @@ fn undrain(matches: &ArgMatches) -> Result<Status> {
     let (was_drained, status) = ask(matches, None, async |link, backend| {
         let node = host.unwrap_or_else(|| backend.node.clone());
         let was_drained = link.undrain(&node).await?;
-        let running = keys_running_on(link, &node).await?;
+        let running = link.running_on(&node).await?;
         Ok((was_drained, DrainStatus { node, drained: false, running }))
     })?;
     let news = if was_drained { "takes work again" } else { "it was not drained" };
     form.show(&[&status], || line(format!("{}: {news}", status.node)))
-}
-
-async fn keys_running_on(link: &mut Link, node: &str) -> store::Result<Vec<Key>> {
-    let mut keys: Vec<_> = link.runs_on(node).await?.into_iter().map(|(key, _)| key).collect();
-    keys.dedup();
-    Ok(keys)
 }
 
 fn warn(message: String) {
@@ -139,5 +138,6 @@ fn warn(message: String) {
 }
 
 fn list(keys: &[Key]) -> String {
-    keys.iter().map(Key::as_str).collect::<Vec<_>>().join(", ")
+    let named = keys.iter().take(MOST_NAMED).map(Key::as_str).collect::<Vec<_>>().join(", ");
+    if keys.len() > MOST_NAMED { format!("{named} and {} more", keys.len() - MOST_NAMED) } else { named }
 }

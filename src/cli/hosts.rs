@@ -44,8 +44,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     if let Some(node) = node {
         return forget(matches, &node, form);
     }
-    let fleet =
-        ask(matches, None, async |link, _| Fleet::read(&mut *link.store, link.timing.give_up_after).await)?;
+    let fleet = ask(matches, None, async |link, _| Fleet::read(link).await)?;
     form.show(&fleet.hosts, || {
         if fleet.hosts.is_empty() {
             return line("No host has come yet. One is listed once its cron has called cronlock.");

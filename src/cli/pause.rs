@@ -5,11 +5,11 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::{Form, line};
+use crate::cli::output::{Form, Printer, line};
 use crate::config::options::BackendArgs;
 use crate::config::values::parse_positive_span;
 use crate::exit::{Exit, Result, Status};
-use crate::fleet::{LONGEST_REASON, summaries};
+use crate::fleet::LONGEST_REASON;
 use crate::lock::Key;
 use crate::text::span;
 
@@ -53,19 +53,17 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let until =
         |command| length.map_or(format!("until `{command}`"), |length| format!("for {}", span(length)));
     let Some(key) = key else {
-        let jobs = ask(matches, None, async |link, backend| {
+        let mut out = Printer::new(form);
+        let running = ask(matches, None, async |link, backend| {
             link.pause_all(&backend.node, length, reason.as_deref()).await?;
-            summaries(&mut *link.store, backend.timing.give_up_after).await
+            out.show_jobs(link, |job| !job.holders.is_empty()).await
         })?;
-        return form.show(&jobs, || {
-            let running: Vec<_> =
-                jobs.iter().filter(|job| !job.holders.is_empty()).map(|job| job.key.as_str()).collect();
-            let aside = match running.is_empty() {
-                true => String::new(),
-                false => format!("; these go on, unless you `cronlock stop` them: {}", running.join(", ")),
-            };
-            line(format!("all jobs: paused {}{aside}", until("cronlock resume --all")))
-        });
+        let aside = match running.is_empty() {
+            true => String::new(),
+            false => format!("; these go on, unless you `cronlock stop` them: {}", running.join(", ")),
+        };
+        out.remark(format!("all jobs: paused {}{aside}", until("cronlock resume --all")));
+        return out.finish();
     };
     let summary = ask(matches, Some(&key), async |link, backend| {
         link.pause(&backend.node, length, reason.as_deref()).await?;

@@ -3,10 +3,9 @@
 use clap::{ArgMatches, Args};
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::{Form, line};
+use crate::cli::output::{Form, Printer, line};
 use crate::config::options::BackendArgs;
 use crate::exit::{Result, Status};
-use crate::fleet::summaries;
 use crate::lock::Key;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -51,16 +50,14 @@ fn main(matches: &ArgMatches) -> Result<Status> {
 }
 
 fn resume_all(matches: &ArgMatches, form: Form) -> Result<Status> {
-    let (was_paused, jobs) = ask(matches, None, async |link, backend| {
-        Ok((link.resume_all().await?, summaries(&mut *link.store, backend.timing.give_up_after).await?))
+    let mut out = Printer::new(form);
+    let (was_paused, paused) = ask(matches, None, async |link, _| {
+        Ok((link.resume_all().await?, out.show_jobs(link, |job| job.pause.is_some()).await?))
     })?;
-    form.show(&jobs, || {
-        let paused: Vec<_> =
-            jobs.iter().filter(|job| job.pause.is_some()).map(|job| job.key.as_str()).collect();
-        let aside = match paused.is_empty() {
-            true => String::new(),
-            false => format!("; these have a pause of their own: {}", paused.join(", ")),
-        };
-        line(format!("all jobs: {}{aside}", if was_paused { "resumed" } else { "they were not paused" }))
-    })
+    let aside = match paused.is_empty() {
+        true => String::new(),
+        false => format!("; these have a pause of their own: {}", paused.join(", ")),
+    };
+    out.remark(format!("all jobs: {}{aside}", if was_paused { "resumed" } else { "they were not paused" }));
+    out.finish()
 }

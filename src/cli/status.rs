@@ -4,12 +4,13 @@ use clap::{ArgMatches, Args};
 use jiff::Timestamp;
 
 use crate::cli::command::{Subcommand, ask, parse};
-use crate::cli::output::{Cell, Colour, Form, attention, line, print, table};
+use crate::cli::output::{ATTENTION, Cell, Colour, Form, Printer, Table, attention_item, line, print};
 use crate::clock::between;
 use crate::config::options::BackendArgs;
 use crate::exit::{Exit, Result, Status};
 use crate::fleet::{Activity, Fleet, Record, Summary};
-use crate::lock::{Key, Outcome};
+use crate::lock::{Key, Link, Outcome};
+use crate::store;
 use crate::text::span;
 use crate::web::metrics;
 
@@ -22,6 +23,7 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
 
 const HEADINGS: [&str; 9] =
     ["KEY", "STATE", "HOLDER", "AGE", "WAITERS", "SCHEDULE", "NEXT", "LAST RESULT", "NOTE"];
+const NO_JOBS: &str = "No job has run here yet. `cronlock doctor` shows which backend this is.";
 
 #[derive(Args)]
 struct Arguments {
@@ -45,44 +47,70 @@ struct Arguments {
 
 fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, check, form, prometheus, .. } = parse(matches)?;
-    let found = ask(matches, key.as_ref(), async |link, _| {
-        Fleet::read(&mut *link.store, link.timing.give_up_after).await
+    let mut out = Printer::new(form);
+    let verdict = ask(matches, key.as_ref(), async |link, _| {
+        let (mut table, has_table) = (Table::new(HEADINGS), !(check || prometheus || form.json));
+        let add_row = |job: &Summary| {
+            if has_table {
+                table.push(row(job));
+            }
+            false
+        };
+        let mut fleet = match &key {
+            Some(key) => Fleet::read_about(link, key, &[]).await?,
+            None => Fleet::read_keeping(link, add_row).await?,
+        };
+        let unknown = key
+            .as_ref()
+            .filter(|key| fleet.outline(key.as_str()).is_none())
+            .map(|key| fleet.no_such_job(key));
+        if let Some(key) = &key {
+            fleet.narrow_to(key);
+        }
+
+        if prometheus {
+            metrics::text(Some(&fleet)).for_each(|text| out.write(&text));
+        } else if check {
+            if let Some(text) = unknown.filter(|_| fleet.problems.is_empty()) {
+                return Ok(Err(Exit::No.because(text)));
+            }
+            show_problems(link, &fleet, &mut out, "").await?;
+            return Ok(Ok(if fleet.problems.is_empty() { Exit::Success } else { Exit::No }));
+        } else if form.json {
+            for jobs in fleet.job_pages() {
+                out.show(&fleet.statuses(link, &jobs).await?, String::new);
+            }
+        } else {
+            match (unknown, key.as_ref().and_then(|key| fleet.job(key.as_str()))) {
+                (Some(text), _) => out.write(&line(text)),
+                (_, Some(job)) => out.write(&explanation(job)),
+                _ if fleet.outlines.is_empty() => out.write(&line(NO_JOBS)),
+                _ => table.lines([true; HEADINGS.len()]).for_each(|text| out.write(&text)),
+            }
+            let orders: String = fleet.orders_in_force().into_iter().map(line).collect();
+            out.write(&format!("{}{orders}", if orders.is_empty() { "" } else { "\n" }));
+            show_problems(link, &fleet, &mut out, "\n").await?;
+        }
+        Ok(Ok(Exit::Success))
     });
     // An outage is a metric too.
-    if prometheus && found.as_ref().is_err_and(|error| error.exit == Exit::Unavailable) {
-        print(metrics::text(None))?;
+    if prometheus && verdict.as_ref().is_err_and(|error| error.exit == Exit::Unavailable) {
+        print(metrics::text(None).collect::<String>())?;
     }
-    let mut fleet = found?;
-    let unknown =
-        key.as_ref().filter(|key| fleet.job(key.as_str()).is_none()).map(|key| fleet.no_such_job(key));
-    if let Some(key) = &key {
-        fleet.narrow_to(key);
-    }
-
-    if prometheus {
-        return print(metrics::text(Some(&fleet)));
-    }
-    if check {
-        return match unknown {
-            Some(text) if fleet.problems.is_empty() => Err(Exit::No.because(text)),
-            _ => check_all(&fleet, form),
-        };
-    }
-    form.show(&fleet.statuses(), || {
-        let text = match (&fleet.jobs[..], unknown) {
-            (_, Some(text)) => line(text),
-            ([], _) => line("No job has run here yet. `cronlock doctor` shows which backend this is."),
-            ([job], _) if key.is_some() => explanation(job),
-            (jobs, _) => table(HEADINGS, jobs.iter().map(row)),
-        };
-        let orders: String = fleet.orders_in_force().into_iter().map(line).collect();
-        text + if orders.is_empty() { "" } else { "\n" } + &orders + &attention(fleet.problems.iter())
-    })
+    let exit = verdict??;
+    out.finish()?;
+    Ok(exit.into())
 }
 
-fn check_all(fleet: &Fleet, form: Form) -> Result<Status> {
-    form.show(&fleet.problems, || attention(fleet.problems.iter()).trim_start().into())?;
-    Ok(if fleet.problems.is_empty() { Exit::Success } else { Exit::No }.into())
+/// As text they follow `gap` and a heading, if there are any.
+async fn show_problems(link: &mut Link, fleet: &Fleet, out: &mut Printer, gap: &str) -> store::Result<()> {
+    let mut heading = Some(format!("{gap}{ATTENTION}"));
+    for page in fleet.problem_pages() {
+        let problems = fleet.problems_on(link, &page).await?;
+        let heading = heading.take_if(|_| !problems.is_empty());
+        out.show(&problems, || heading.into_iter().chain(problems.iter().map(attention_item)).collect());
+    }
+    Ok(())
 }
 
 fn row(summary: &Summary) -> [Cell; 9] {

@@ -43,9 +43,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     let Arguments { key, timeout: limit, form, .. } = parse(matches)?;
     let stopped = ask(matches, Some(&key), async |link, backend| {
         if link.view().await?.is_none() {
-            return Ok(Err(Fleet::read(&mut *link.store, link.timing.give_up_after)
-                .await?
-                .no_such_job(&key)));
+            return Ok(Err(Fleet::read(link).await?.no_such_job(&key)));
         }
         let runs = link.ask_to_stop(&backend.node).await?;
         let ids: Vec<_> = runs.iter().map(|run| run.run_id).collect();

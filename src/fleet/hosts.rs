@@ -36,27 +36,27 @@ pub struct HostSummary {
     pub differences: Vec<String>,
 }
 
-/// By node. `jobs` are in order.
-pub(super) fn hosts(
-    records: &[HostRecord],
-    jobs: &[Summary],
-    orders: &Orders,
-    now: Timestamp,
-) -> BTreeMap<String, HostSummary> {
-    let mut hosts: BTreeMap<_, _> =
-        records.iter().map(|record| (record.node.clone(), HostSummary::new(record, jobs))).collect();
-    for job in jobs {
+/// The hosts by node, while the jobs are being read.
+pub(super) struct Roster(BTreeMap<String, HostSummary>);
+
+impl Roster {
+    pub fn new(records: &[HostRecord]) -> Self {
+        Self(records.iter().map(|record| (record.node.clone(), HostSummary::new(record))).collect())
+    }
+
+    /// For each job, in order of key.
+    pub fn note_runs(&mut self, job: &Summary) {
         for record in job.holders.iter().chain(&job.last) {
             let run = &record.run;
             // A run with no firing may have been started by hand, on somebody's laptop.
-            let is_member = hosts.contains_key(&run.node) || run.firing().is_some();
+            let is_member = self.0.contains_key(&run.node) || run.firing().is_some();
             if !is_member || run.node.is_empty() {
                 continue;
             }
             let blank = || HostSummary { node: run.node.clone(), ..HostSummary::default() };
-            let host = hosts.entry(run.node.clone()).or_insert_with(blank);
+            let host = self.0.entry(run.node.clone()).or_insert_with(blank);
             let seen = match run.outcome {
-                Outcome::Running => now,
+                Outcome::Running => job.now,
                 // Its death was found by another host.
                 _ if run.duration_ms.is_none() => run.started,
                 _ => run.ended().unwrap_or(run.started),
@@ -70,39 +70,49 @@ pub(super) fn hosts(
             }
         }
     }
-    for record in records {
-        let Some(host) = hosts.get_mut(&record.node) else { continue };
-        let grace = record.grace();
-        let is_ahead = |due: &Timestamp| *due > host.last_seen;
-        let by_jobs = record.jobs.iter().filter_map(|(key, sighting)| {
-            find_job(jobs, key)?.misses_host_at(sighting.due.filter(is_ahead)?, grace)
-        });
-        let by_watch = record.watch_due.filter(is_ahead).map(|due| later(due, grace));
-        host.silent_since = by_jobs.chain(by_watch).filter(|missed| *missed < now).min();
-        host.silent = host.silent_since.is_some();
+
+    /// `jobs` are in order, and have all that the `records` name.
+    pub fn finish(
+        self,
+        records: &[HostRecord],
+        jobs: &[Summary],
+        orders: &Orders,
+        now: Timestamp,
+    ) -> BTreeMap<String, HostSummary> {
+        let mut hosts = self.0;
+        for record in records {
+            let Some(host) = hosts.get_mut(&record.node) else { continue };
+            let listed = record.unrun.values().flat_map(BTreeMap::keys);
+            host.never_run = listed.filter(|key| find_job(jobs, key).is_none()).cloned().collect();
+            host.never_run.sort();
+            host.never_run.dedup();
+            let grace = record.grace();
+            let is_ahead = |due: &Timestamp| *due > host.last_seen;
+            let by_jobs = record.jobs.iter().filter_map(|(key, sighting)| {
+                find_job(jobs, key)?.misses_host_at(sighting.due.filter(is_ahead)?, grace)
+            });
+            let by_watch = record.watch_due.filter(is_ahead).map(|due| later(due, grace));
+            host.silent_since = by_jobs.chain(by_watch).filter(|missed| *missed < now).min();
+            host.silent = host.silent_since.is_some();
+        }
+        for host in hosts.values_mut() {
+            host.drained = orders.drained.get(&host.node).cloned();
+            host.jobs.dedup();
+            host.running.dedup();
+        }
+        hosts
     }
-    for host in hosts.values_mut() {
-        host.drained = orders.drained.get(&host.node).cloned();
-        host.jobs.dedup();
-        host.running.dedup();
-    }
-    hosts
 }
 
 impl HostSummary {
     /// Its `jobs` are added once they have been compared with the other hosts'.
-    fn new(record: &HostRecord, jobs: &[Summary]) -> Self {
-        let listed = record.unrun.values().flat_map(BTreeMap::keys);
-        let mut never_run: Vec<_> = listed.filter(|key| find_job(jobs, key).is_none()).cloned().collect();
-        never_run.sort();
-        never_run.dedup();
+    fn new(record: &HostRecord) -> Self {
         Self {
             node: record.node.clone(),
             last_seen: record.seen,
             version: Some(record.version.clone()),
             zone: record.zone.clone(),
             clock_offset_ms: Some(record.clock_offset_ms),
-            never_run,
             ..Self::default()
         }
     }

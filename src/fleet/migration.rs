@@ -35,7 +35,7 @@ use crate::backend::Backend;
 use crate::exit::{Error, Exit, Result};
 use crate::lock::{Drain, Key, Link, Move, Orders, State, Txn};
 use crate::store::retry::retry_until;
-use crate::store::{self, Fault, Seal, Snapshot, Store};
+use crate::store::{self, Fault, Scan, Seal, Snapshot, Store};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -136,13 +136,17 @@ impl Migration<'_> {
                 arrival.store
             )));
         }
-        let jobs = jobs_in(&self.old.scan().await?);
-        for (key, state) in &jobs {
-            if let Err(fault) = state {
-                return Err(refusal(format!("{key} cannot be moved: {fault}")));
-            }
+        let (mut has_jobs, mut unreadable) = (false, None);
+        let note = |name: String, snapshot| {
+            let Some((key, state)) = job_in(&name, snapshot) else { return };
+            has_jobs = true;
+            unreadable = unreadable.take().or(state.err().map(|fault| (key, fault)));
+        };
+        self.old.scan(note).await?;
+        if let Some((key, fault)) = unreadable {
+            return Err(refusal(format!("{key} cannot be moved: {fault}")));
         }
-        if jobs.is_empty() && ours.serial == 0 {
+        if !has_jobs && ours.serial == 0 {
             return Err(refusal(format!(
                 "this namespace has no keys in {old_name}; check --backend and --namespace, or just name the new store in the config"
             )));
@@ -153,20 +157,23 @@ impl Migration<'_> {
         {
             return Err(has_moved_elsewhere(&old_name, departure));
         }
-        let jobs = jobs_in(&self.new.scan().await?);
+        let (mut is_blank, mut barred) = (true, Vec::new());
+        let note = |name: String, snapshot| {
+            let Some((key, state)) = job_in(&name, snapshot) else { return };
+            is_blank &= state.as_ref().is_ok_and(State::is_blank);
+            barred.extend(state.as_ref().is_ok_and(State::is_barred).then_some(key));
+        };
+        self.new.scan(note).await?;
         let is_ours = theirs.arrival.as_ref().is_some_and(|arrival| Some(arrival.peer) == ours.id);
         let has_orders = theirs.arrival.is_some()
             || theirs.departure.is_some()
             || theirs.pause.is_some()
             || !theirs.drained.is_empty();
-        if !is_ours
-            && (has_orders || !jobs.iter().all(|(_, state)| state.as_ref().is_ok_and(State::is_blank)))
-        {
+        if !is_ours && (has_orders || !is_blank) {
             return Err(holds_other_data(&new_name));
         }
         if theirs.departure.is_none() {
-            let barred = jobs.into_iter().filter(|(_, state)| state.as_ref().is_ok_and(State::is_barred));
-            self.reserved.extend(barred.map(|(key, _)| key));
+            self.reserved.extend(barred);
         }
         Ok(ours.departure.is_some())
     }
@@ -217,18 +224,19 @@ impl Migration<'_> {
 
     /// The keys that are still to move, and whether each is closed. It copies hidden records on the way.
     async fn list_keys(&mut self, was_done: bool) -> Result<BTreeMap<Key, bool>> {
-        let found = self.old.scan().await?;
-        for (name, snapshot) in &found {
-            let is_record = name.parse::<Key>().is_err() && name != Key::orders().as_str();
-            if let Some(state) = snapshot.used_state().filter(|_| is_record && !was_done)
-                && self.copied_records.insert(name.clone())
-            {
+        let (mut keys, mut records) = (BTreeMap::new(), Vec::new());
+        let note = |name: String, snapshot: Snapshot| {
+            if name.parse::<Key>().is_err() && name != Key::orders().as_str() {
+                records.extend(snapshot.used_state().map(|state| (name, state.to_owned())));
+            } else if let Some((key, state)) = job_in(&name, snapshot) {
+                *keys.entry(key).or_insert(true) &= state.is_ok_and(|state| state.has_departure());
+            }
+        };
+        self.old.scan(note).await?;
+        for (name, state) in records.iter().filter(|_| !was_done) {
+            if self.copied_records.insert(name.clone()) {
                 self.new.on(&Key::orders(), async |link| link.create_if_absent(name, state).await).await?;
             }
-        }
-        let mut keys = BTreeMap::new();
-        for (key, state) in jobs_in(&found) {
-            *keys.entry(key).or_insert(true) &= state.is_ok_and(|state| state.has_departure());
         }
         // One that was forgotten after it had been reserved must not stay barred.
         for key in &self.reserved {
@@ -308,17 +316,20 @@ impl<'a> MoveEnd<'a> {
 
     /// A fallback passes over a store that is away, and that may be the only one to have a key. So
     /// each of its stores is asked, and a key is listed once for each that has it.
-    async fn scan(&mut self) -> Result<Vec<(String, Snapshot)>> {
+    async fn scan(&mut self, mut note: impl FnMut(String, Snapshot)) -> Result<()> {
         let stores = match self.backend.has_fallback {
             true => &mut self.stores[..],
             false => std::slice::from_mut(&mut self.link.store),
         };
-        let mut found = Vec::new();
+        let failure = |fault| self.backend.error(&fault);
         for store in stores {
-            let scan = super::view::scan(&mut **store, self.backend.timing.give_up_after).await;
-            found.extend(scan.map_err(|fault| self.backend.error(&fault))?);
+            let mut scan =
+                Scan::begin(&mut **store, self.backend.timing.give_up_after).await.map_err(failure)?;
+            while let Some((name, snapshot)) = scan.next(&mut **store).await.map_err(failure)? {
+                note(name, snapshot);
+            }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// A fallback's commit is done once any store has it, but a host may come that reaches only another.
@@ -357,10 +368,9 @@ impl<'a> MoveEnd<'a> {
     }
 }
 
-fn jobs_in(found: &[(String, Snapshot)]) -> Vec<(Key, store::Result<State>)> {
-    let state = |snapshot: &Snapshot| Txn::new(snapshot.clone()).map(|txn| txn.state);
-    let used = found.iter().filter(|(_, snapshot)| snapshot.used_state().is_some());
-    used.filter_map(|(name, snapshot)| Some((name.parse().ok()?, state(snapshot)))).collect()
+fn job_in(name: &str, snapshot: Snapshot) -> Option<(Key, store::Result<State>)> {
+    snapshot.used_state()?;
+    Some((name.parse().ok()?, Txn::new(snapshot).map(|txn| txn.state)))
 }
 
 fn refusal(text: String) -> Error {

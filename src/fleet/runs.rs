@@ -1,17 +1,18 @@
 //! Finding runs, in one key or in all of them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::view::{View, survey, unset_time_of_death};
+use super::view::{Survey, View, unset_time_of_death, views_of};
 use crate::clock::between;
 use crate::lock::rules::misses::overdue_firings;
 use crate::lock::{ClaimId, Key, Link, MAX_KEPT_RUNS, Outcome, Run, State, run_entry};
-use crate::store::{Fault, MAX_ENTRIES_PER_CALL, Result};
+use crate::store::{Fault, MAX_ENTRIES_PER_CALL, MAX_KEYS_PER_PEEK, Result};
 use crate::text::parse_span;
 
 /// How many runs a search of all keys gives, unless it is told otherwise.
@@ -191,8 +192,7 @@ impl Link {
                 && (!search.only_failures || run.outcome.is_failure())
                 && search.node.as_ref().is_none_or(|node| run.node == *node)
         };
-        let has_failures = state.tally.totals().keys().any(|outcome| outcome.is_failure());
-        let mut runs = match search.only_failures && !has_failures {
+        let mut runs = match search.only_failures && !view.has_failures() {
             true => Vec::new(),
             false => self.history_of(state, search.most, wanted).await?,
         };
@@ -214,29 +214,40 @@ pub struct Listing {
 
 /// The runs of every key. It points the link at each key that it has to read.
 pub async fn search_all(link: &mut Link, search: &Search) -> Result<Listing> {
-    let (mut listing, mut views) = (Listing::default(), Vec::new());
-    for (key, view) in survey(&mut *link.store, link.timing.give_up_after).await? {
+    let (mut listing, mut ranked, mut views) = (Listing::default(), Vec::new(), BTreeMap::new());
+    let mut survey = Survey::begin(link).await?;
+    while let Some((key, view)) = survey.next(link).await? {
         match view {
-            Ok(view) => views.push((key, view)),
+            Ok(view) => {
+                let Some(latest) = view.latest_start(search) else { continue };
+                ranked.push((latest, key.clone()));
+                if views.len() < MAX_KEYS_PER_PEEK {
+                    views.insert(key, Ok(view));
+                }
+            }
             Err(fault) => listing.unreadable.push((key, fault)),
         }
     }
-    views.sort_by_cached_key(|(_, view)| Reverse(view.latest_start()));
+    ranked.sort_by_key(|(latest, _)| Reverse(*latest));
 
-    for (key, view) in views {
-        let last_wanted = listing.records.get(search.most.saturating_sub(1)).map(|record| record.run.started);
-        let latest = view.latest_start();
-        if last_wanted.is_some_and(|last| latest <= last) || latest < search.earliest(view.now) {
-            break;
-        }
-        link.key = key;
-        match link.search(&view, search).await {
-            Ok(records) => listing.records.extend(records),
-            Err(fault @ Fault::Refused(_)) => listing.unreadable.push((link.key.clone(), fault)),
-            Err(fault) => return Err(fault),
-        }
-        if listing.records.len() >= search.most {
-            listing.keep_latest(search.most);
+    'pages: for page in ranked.chunks(MAX_KEYS_PER_PEEK) {
+        let unkept: Vec<_> = page.iter().map(|(_, key)| key).filter(|key| !views.contains_key(key)).collect();
+        views.extend(views_of(link, unkept.into_iter()).await?);
+        for (latest, key) in page {
+            let last_wanted = listing.records.get(search.most.saturating_sub(1));
+            if last_wanted.is_some_and(|last| *latest <= last.run.started) {
+                break 'pages;
+            }
+            link.key = key.clone();
+            let Some(view) = views.remove(key) else { continue };
+            match async { link.search(&view?, search).await }.await {
+                Ok(records) => listing.records.extend(records),
+                Err(fault @ Fault::Refused(_)) => listing.unreadable.push((key.clone(), fault)),
+                Err(fault) => return Err(fault),
+            }
+            if listing.records.len() >= search.most {
+                listing.keep_latest(search.most);
+            }
         }
     }
     listing.keep_latest(search.most);
@@ -245,15 +256,25 @@ pub async fn search_all(link: &mut Link, search: &Search) -> Result<Listing> {
 
 impl View {
     /// No run of the key started later. A token is at least its run's start in microseconds, but a
-    /// retry gets no new token, and a missed firing none at all.
-    fn latest_start(&self) -> Timestamp {
-        let State { token, holders, tally, .. } = &self.state;
+    /// retry gets no new token, and a missed firing none at all. `None` if `search` can find nothing here.
+    fn latest_start(&self, search: &Search) -> Option<Timestamp> {
+        let State { token, holders, tally, calendar, overdue_at, .. } = &self.state;
         let admitted = Timestamp::from_microsecond(token.cast_signed()).unwrap_or(self.now);
-        let is_overdue = self.state.overdue_at.is_some_and(|time| time < self.now);
-        let has_miss = is_overdue || tally.open_miss.is_some() || tally.recent.contains(&Outcome::Missed);
-        let missed = has_miss.then_some(self.now);
+        let has_miss = tally.open_miss.is_some() || tally.recent.contains(&Outcome::Missed);
+        // A firing counts as absent once its grace is over.
+        let calendar = calendar.as_ref().zip(overdue_at.filter(|time| *time < self.now));
+        let absent = calendar.and_then(|(calendar, overdue_at)| {
+            let grace = between(calendar.next?, overdue_at);
+            calendar.timetable().at_or_before(self.now.checked_sub(grace).ok()?)
+        });
         let retries = holders.iter().map(|holder| &holder.run).chain(&tally.last).map(|run| run.started);
-        retries.chain(missed).fold(admitted, Timestamp::max)
+        let latest = retries.chain(has_miss.then_some(self.now)).chain(absent).fold(admitted, Timestamp::max);
+        let may_match = !search.only_failures || absent.is_some() || self.has_failures();
+        (may_match && latest >= search.earliest(self.now)).then_some(latest)
+    }
+
+    fn has_failures(&self) -> bool {
+        self.state.tally.totals().keys().any(|outcome| outcome.is_failure())
     }
 }
 

@@ -21,7 +21,7 @@ pub const REPORT_EVERY: Duration = Duration::from_hours(1);
 /// By default a host may come this late, which leaves time for a reboot.
 const DEFAULT_GRACE: Duration = Duration::from_mins(6);
 /// A host or a job that has not come is dropped this long after it was due.
-const KEPT_AFTER_DUE: Duration = Duration::from_hours(7 * 24);
+pub(super) const KEPT_AFTER_DUE: Duration = Duration::from_hours(7 * 24);
 /// For one that did not say when it is due. It outlasts a month.
 const KEPT_AFTER_SEEN: Duration = Duration::from_hours(35 * 24);
 /// These keep the record far below the megabyte that every store takes.

@@ -62,15 +62,24 @@ impl Link {
         .await
     }
 
-    pub(super) async fn entry_names(&mut self, state: &State) -> Result<EntryNames> {
+    /// The names of all the key's claims, and of the pages that list them.
+    pub(super) async fn claims_and_pages(
+        &mut self,
+        state: &State,
+    ) -> Result<(BTreeSet<String>, Vec<String>)> {
         let mut claims: BTreeSet<_> = state.claims.keys().chain(&state.ledger.newest).cloned().collect();
         let pages: Vec<_> = state.ledger.pages.clone().collect();
         for numbers in pages.chunks(OTHERS_AT_ONCE) {
             let names: Vec<_> = numbers.iter().copied().map(page_entry).collect();
             let txn = self.look(&names).await?;
             claims.extend(numbers.iter().flat_map(|number| sweep::claims_on(&txn, *number)));
-            claims.extend(names);
         }
+        Ok((claims, pages.into_iter().map(page_entry).collect()))
+    }
+
+    pub(super) async fn entry_names(&mut self, state: &State) -> Result<EntryNames> {
+        let (mut claims, pages) = self.claims_and_pages(state).await?;
+        claims.extend(pages);
         let tally = &state.tally;
         let numbers: BTreeSet<_> =
             tally.numbers.clone().chain(tally.failed_shards.iter().map(|run| run.number)).collect();

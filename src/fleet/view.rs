@@ -1,11 +1,12 @@
 //! Keys as they stand.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use crate::lock::{Key, Link, Run, State, Txn};
-use crate::store::{Result, Scan, Snapshot, Store};
+use crate::store::retry::retry_until;
+use crate::store::{MAX_KEYS_PER_PEEK, Result, Scan, Snapshot};
 
 /// A key as it stands, with dead holders and waiters cleared away.
 #[derive(Clone, Debug)]
@@ -25,6 +26,10 @@ impl View {
         }
         Ok(Self { state, now })
     }
+
+    fn is_running_on(&self, node: &str) -> bool {
+        self.state.running().any(|holder| holder.run.node == node)
+    }
 }
 
 /// A death that only our own read at `now` has found is on no record, so its time is not known.
@@ -32,24 +37,52 @@ pub(super) fn unset_time_of_death(run: &mut Run, now: Timestamp) {
     run.found_dead = run.found_dead.filter(|found| *found != now);
 }
 
-/// Every key of the namespace, in order. One that cannot be read does not hide the others.
-pub async fn survey(store: &mut dyn Store, limit: Duration) -> Result<Vec<(Key, Result<View>)>> {
-    Ok(views(scan(store, limit).await?).collect())
+/// Every job of the namespace, in order of key. One that cannot be read does not hide the others.
+pub struct Survey(Scan);
+
+impl Survey {
+    pub async fn begin(link: &mut Link) -> Result<Self> {
+        Scan::begin(&mut *link.store, link.timing.give_up_after).await.map(Self)
+    }
+
+    pub async fn next(&mut self, link: &mut Link) -> Result<Option<(Key, Result<View>)>> {
+        while let Some((key, snapshot)) = self.0.next(&mut *link.store).await? {
+            if let Some(job) = job_in(&key, snapshot) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
+    }
 }
 
-/// All that the store has, in order of key.
-pub(super) async fn scan(store: &mut dyn Store, limit: Duration) -> Result<Vec<(String, Snapshot)>> {
+pub async fn survey(
+    store: &mut dyn crate::store::Store,
+    limit: std::time::Duration,
+) -> Result<Vec<(Key, Result<View>)>> {
     let (mut scan, mut found) = (Scan::begin(store, limit).await?, Vec::new());
-    while let Some(key) = scan.next(store).await? {
-        found.push(key);
+    while let Some((key, snapshot)) = scan.next(store).await? {
+        found.extend(job_in(&key, snapshot));
     }
     Ok(found)
 }
 
-/// The jobs among what was `found`.
-pub(super) fn views(found: Vec<(String, Snapshot)>) -> impl Iterator<Item = (Key, Result<View>)> {
-    let used = found.into_iter().filter(|(_, snapshot)| snapshot.used_state().is_some());
-    used.filter_map(|(key, snapshot)| Some((key.parse().ok()?, View::of(snapshot))))
+/// Those of `keys` that have been used, in few calls.
+pub(super) async fn views_of(
+    link: &mut Link,
+    keys: impl Iterator<Item = &Key>,
+) -> Result<BTreeMap<Key, Result<View>>> {
+    let (keys, mut views) = (Vec::from_iter(keys.map(Key::to_string)), BTreeMap::new());
+    for keys in keys.chunks(MAX_KEYS_PER_PEEK) {
+        let found = retry_until(link.timing.give_up_after, async || link.store.peek(keys).await).await?;
+        views.extend(found.into_iter().filter_map(|(key, snapshot)| job_in(&key, snapshot)));
+    }
+    Ok(views)
+}
+
+/// `None` for a hidden record, and for a key that has never been used.
+pub(super) fn job_in(key: &str, snapshot: Snapshot) -> Option<(Key, Result<View>)> {
+    snapshot.used_state()?;
+    Some((key.parse().ok()?, View::of(snapshot)))
 }
 
 impl Link {
@@ -59,5 +92,21 @@ impl Link {
             .filter(|snapshot| snapshot.used_state().is_some())
             .map(View::of)
             .transpose()
+    }
+
+    /// The keys that `node` is running.
+    pub async fn running_on(&mut self, node: &str) -> Result<Vec<Key>> {
+        let (mut survey, mut keys) = (Survey::begin(self).await?, Vec::new());
+        while let Some((key, view)) = survey.next(self).await? {
+            keys.extend(view.is_ok_and(|view| view.is_running_on(node)).then_some(key));
+        }
+        Ok(keys)
+    }
+
+    /// The same, among `keys`.
+    pub async fn still_running_on(&mut self, node: &str, keys: &[Key]) -> Result<Vec<Key>> {
+        let mut views = views_of(self, keys.iter()).await?;
+        views.retain(|_, view| view.as_ref().is_ok_and(|view| view.is_running_on(node)));
+        Ok(views.into_keys().collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Going through every key of a namespace, with only a page of their states in memory.
 
-use std::collections::{BTreeMap, VecDeque, btree_map};
+use std::collections::{BTreeMap, VecDeque};
+use std::iter;
 use std::time::Duration;
 
 use super::interface::{KeyPage, MAX_KEYS_PER_PEEK, Result, Snapshot, Store};
@@ -16,7 +17,7 @@ const KEPT_STATE_BYTES: usize = 4 << 20;
 pub struct Scan {
     /// How long each call is tried for.
     limit: Duration,
-    unread: btree_map::IntoIter<String, Option<Box<Snapshot>>>,
+    unread: BTreeMap<String, Option<Box<Snapshot>>>,
     page: VecDeque<(String, Snapshot)>,
 }
 
@@ -32,12 +33,18 @@ impl Scan {
             }
             from = next;
         }
-        Ok(Self { limit, unread: keys.into_iter(), page: VecDeque::new() })
+        Ok(Self { limit, unread: keys, page: VecDeque::new() })
+    }
+
+    /// Takes out the `wanted` keys, as a scan of their own. It is for before the first [`Scan::next`].
+    pub fn split_off(&mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let unread = self.unread.extract_if(.., |key, _| is_wanted(key)).collect();
+        Self { limit: self.limit, unread, page: VecDeque::new() }
     }
 
     pub async fn next(&mut self, store: &mut dyn Store) -> Result<Option<(String, Snapshot)>> {
-        while self.page.is_empty() && self.unread.len() > 0 {
-            let page: Vec<_> = self.unread.by_ref().take(MAX_KEYS_PER_PEEK).collect();
+        while self.page.is_empty() && !self.unread.is_empty() {
+            let page: Vec<_> = iter::from_fn(|| self.unread.pop_first()).take(MAX_KEYS_PER_PEEK).collect();
             let unknown = page.iter().filter(|(_, snapshot)| snapshot.is_none());
             let unknown: Vec<_> = unknown.map(|(key, _)| key.clone()).collect();
             let mut found = BTreeMap::new();

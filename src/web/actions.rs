@@ -112,12 +112,15 @@ impl Actions<'_> {
 
     /// What the job or the host is running.
     async fn holders(&self, kind: ActionKind, target: &Key) -> Result<Vec<Record>, ActionError> {
-        let fleet = self.reader.fleet().await?;
         let name = target.as_str();
         if kind.is_about_a_host() {
-            let holders = fleet.jobs.iter().flat_map(|job| &job.holders);
-            return Ok(holders.filter(|holder| holder.run.node == name).cloned().collect());
+            let fleet = self.reader.fleet().await?;
+            let jobs =
+                Vec::from_iter(fleet.outlines.iter().filter(|job| job.holders().any(|node| node == name)));
+            let holders = self.reader.summaries(&fleet, &jobs).await?.into_iter().flat_map(|job| job.holders);
+            return Ok(holders.filter(|holder| holder.run.node == name).collect());
         }
+        let fleet = self.reader.fleet_about(target, &[]).await?;
         match fleet.job(name) {
             Some(job) => Ok(job.holders.clone()),
             None => refuse(StatusCode::NOT_FOUND, &fleet.no_such_job(target)),

@@ -1,6 +1,7 @@
 //! Which path gets which answer, and what each page reads.
 
 use std::convert::Infallible;
+use std::rc::Rc;
 
 use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
@@ -13,8 +14,8 @@ use super::http::{HttpRequest, HttpResponse};
 use super::pages::{self, JobFilter, ShownOutput, TimelineQuery};
 use super::place::Place;
 use super::reader::{JobRuns, RUNS_SHOWN, Reader};
-use super::{api, metrics, server};
-use crate::fleet::Summary;
+use super::{api, chunks, metrics, server};
+use crate::fleet::Outline;
 use crate::lock::{Key, Link};
 use crate::store::Result;
 use crate::text::printable;
@@ -28,13 +29,13 @@ const ASSETS: [(&str, &str, &str); 3] = [
 pub struct Dashboard {
     gate: Gate,
     place: Place,
-    reader: Reader,
+    reader: Rc<Reader>,
 }
 
 impl Dashboard {
     /// The link's own key is read to see whether the store answers.
     pub fn new(gate: Gate, place: Place, link: Link) -> Self {
-        Self { gate, place, reader: Reader::new(link) }
+        Self { gate, place, reader: Reader::new(link).into() }
     }
 
     /// Needs a [`tokio::task::LocalSet`].
@@ -67,10 +68,7 @@ impl Dashboard {
             "/actions" => self.reader.actions().await.map(|all| found(pages::actions(&self.place, &all))),
             "/confirm" => Ok(actions.confirm(request).await.unwrap_or_else(refused)),
             "/act" => Ok(actions.act(request).await.unwrap_or_else(refused)),
-            "/metrics" => {
-                let text = metrics::text(self.reader.fleet().await.ok().as_deref());
-                Ok(HttpResponse::new(StatusCode::OK, metrics::CONTENT_TYPE, text))
-            }
+            "/metrics" => self.metrics().await,
             "/healthz" => Ok(match self.reader.ping().await {
                 Ok(()) => HttpResponse::text(StatusCode::OK, "ok"),
                 Err(fault) => {
@@ -93,22 +91,37 @@ impl Dashboard {
         HttpResponse::html(StatusCode::NOT_FOUND, pages::not_found(&self.place, request.path(), title, hint))
     }
 
+    async fn metrics(&self) -> Result<HttpResponse> {
+        let fleet = self.reader.fleet().await.ok();
+        chunks::respond(metrics::CONTENT_TYPE, async move |out| {
+            for text in metrics::text(fleet.as_deref()) {
+                out.write(&text).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
     async fn front(&self, request: &HttpRequest) -> Result<HttpResponse> {
         let fleet = self.reader.fleet().await?;
         let filter = JobFilter::new(request.parameter("q"), &fleet);
         // A host that ran a job by hand, or long ago, is named only in that job's runs.
-        let (mut jobs, others): (Vec<_>, Vec<_>) = fleet.jobs.iter().partition(|job| filter.matches(job));
+        let (mut jobs, others): (Vec<_>, Vec<_>) = fleet.outlines.iter().partition(|job| filter.matches(job));
         let (searched, count) = self.reader.some_jobs(&others).await?;
         let has_run_there = |job: &&JobRuns| job.records.iter().any(|it| filter.is_in(&it.run.node));
-        jobs.extend(searched.iter().filter(has_run_there).map(|job| &job.summary));
+        jobs.extend(
+            searched.iter().filter(has_run_there).filter_map(|job| fleet.outline(job.summary.key.as_str())),
+        );
         let group = request.parameter("show").unwrap_or_default();
-        Ok(found(pages::front(&self.place, &fleet, jobs, &filter, &group, others.len() - count)))
+        let rows = self.reader.summaries(&fleet, &pages::front_rows(&jobs, &group)).await?;
+        Ok(found(pages::front(&self.place, &fleet, &jobs, &rows, &filter, &group, others.len() - count)))
     }
 
     async fn job(&self, request: &HttpRequest) -> Result<HttpResponse> {
         let Some(key) = key_in(request, "key") else { return Ok(self.not_found(request, "No such job", "")) };
-        let fleet = self.reader.fleet().await?;
-        let Some(job) = self.reader.job(&key, RUNS_SHOWN).await? else {
+        let job = self.reader.job(&key, RUNS_SHOWN).await?;
+        let fleet = self.reader.fleet_about(&key, job.as_ref().map_or(&[], |job| &job.summary.after)).await?;
+        let Some(job) = job else {
             return Ok(self.not_found(request, "No such job", &fleet.no_such_job(&key)));
         };
         let output = self.shown_output(request, &job).await?;
@@ -149,7 +162,7 @@ impl Dashboard {
                 return Ok(HttpResponse::html(StatusCode::BAD_REQUEST, pages::refused(&self.place, &why)));
             }
         };
-        let mut jobs: Vec<&Summary> = fleet.jobs.iter().collect();
+        let mut jobs: Vec<&Outline> = fleet.outlines.iter().collect();
         jobs.sort_by_cached_key(|job| (!query.filter.matches(job), pages::urgency(job)));
         let (runs, count) = self.reader.some_jobs(jobs.get(query.skip..).unwrap_or_default()).await?;
         Ok(found(pages::timeline(&self.place, &fleet, &query, &runs, count)))
@@ -161,7 +174,7 @@ impl Dashboard {
         };
         let fleet = self.reader.fleet().await?;
         let filter = JobFilter::new(Some(node.to_string()), &fleet);
-        let mut jobs: Vec<&Summary> = fleet.jobs.iter().collect();
+        let mut jobs: Vec<&Outline> = fleet.outlines.iter().collect();
         jobs.sort_by_cached_key(|job| (!filter.matches(job), pages::urgency(job)));
         let (runs, count) = self.reader.some_jobs(&jobs).await?;
         let actions = self.reader.actions().await?;

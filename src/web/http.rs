@@ -2,11 +2,16 @@
 
 use std::net::IpAddr;
 
+use futures_util::stream::{LocalBoxStream, StreamExt, TryStreamExt};
+use http_body_util::{Either, StreamBody};
+use hyper::body::{Bytes, Frame};
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use maud::Markup;
 use percent_encoding::percent_decode_str;
+
+use crate::store::Result;
 
 /// A request that has arrived whole.
 pub struct HttpRequest {
@@ -42,13 +47,24 @@ fn decode(pairs: &str, name: &str) -> Option<String> {
     (!value.is_empty()).then(|| percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into())
 }
 
-pub struct HttpResponse(pub Response<String>);
+pub type HttpBody = Either<String, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>;
+
+pub struct HttpResponse(pub Response<HttpBody>);
 
 impl HttpResponse {
     pub fn new(code: StatusCode, kind: &str, body: String) -> Self {
-        let mut response = Response::new(body);
+        let mut response = Response::new(Either::Left(body));
         *response.status_mut() = code;
         Self(response).with(CONTENT_TYPE, kind)
+    }
+
+    pub fn in_parts(kind: &str, parts: LocalBoxStream<'static, Result<String>>) -> Self {
+        let frames = parts.map_ok(|text| Frame::data(text.into())).boxed_local();
+        Self(Response::new(Either::Right(StreamBody::new(frames)))).with(CONTENT_TYPE, kind)
+    }
+
+    pub fn is_in_parts(&self) -> bool {
+        matches!(self.0.body(), Either::Right(_))
     }
 
     pub fn text(code: StatusCode, line: &str) -> Self {

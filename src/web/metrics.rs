@@ -1,10 +1,10 @@
 //! Prometheus's text format, for `/metrics` and `status --prometheus`.
 
-use std::fmt::{self, Write};
+use std::iter;
 
 use jiff::Timestamp;
 
-use crate::fleet::{Fleet, HostSummary, ProblemKind, Summary};
+use crate::fleet::{Fleet, HostSummary, Outline, ProblemKind};
 use crate::lock::Outcome;
 use crate::text::printable;
 
@@ -29,32 +29,28 @@ const ENDINGS: [Outcome; 12] = [
 /// A name, its help, and its value for a key or a host that has one.
 type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const FAMILIES: [Family<Summary>; 14] = [
-    ("running", "Runs that hold the key now.", |key| Some(key.holders.len() as f64)),
-    ("running_seconds", "The age of the oldest run that holds the key.", |key| key.age_ms.map(seconds)),
-    ("waiters", "Runs that are queued for the key.", |key| Some(key.waiters as f64)),
-    ("paused", "1 if the key is paused, by hand or by its breaker.", |key| flag(key.pause.is_some())),
+const FAMILIES: [Family<Outline>; 14] = [
+    ("running", "Runs that hold the key now.", |key| Some(key.holders().count() as f64)),
+    ("running_seconds", "The age of the oldest run that holds the key.", |key| key.age.seconds()),
+    ("waiters", "Runs that are queued for the key.", |key| Some(key.waiters.into())),
+    ("paused", "1 if the key is paused, by hand or by its breaker.", |key| flag(key.is_paused)),
     ("overdue", "1 if a scheduled firing has not started in time.", |key| flag(key.overdue)),
     ("failing", "1 if the last run failed, timed out, was lost, died or did not start.", |key| {
-        flag(key.is_failing())
+        flag(key.is_failing)
     }),
     ("consecutive_failures", "Failed runs since the last success or resume.", |key| {
         Some(key.failures_in_a_row.into())
     }),
-    ("last_success_timestamp_seconds", "When a run last succeeded.", |key| key.last_success.map(epoch)),
+    ("last_success_timestamp_seconds", "When a run last succeeded.", |key| key.last_success.seconds()),
     ("never_succeeded", "1 if runs have gone wrong and none has succeeded.", |key| {
-        flag(key.last_success.is_none() && key.totals.keys().any(|outcome| outcome.is_failure()))
+        flag(key.last_success.seconds().is_none() && key.total(Outcome::is_failure) > 0)
     }),
     ("next_firing_timestamp_seconds", "The firing after the last that a host came for.", |key| {
-        key.next_at.map(epoch)
+        key.next_at.seconds()
     }),
-    ("hosts", "Hosts that come for the job.", |key| Some(key.hosts.len() as f64)),
-    ("last_duration_seconds", "How long the last run took.", |key| {
-        key.last.as_ref()?.run.duration_ms.map(seconds)
-    }),
-    ("last_exit_code", "The exit code of the last run.", |key| {
-        key.last.as_ref()?.run.exit_code.map(f64::from)
-    }),
+    ("hosts", "Hosts that come for the job.", |key| Some(key.hosts.into())),
+    ("last_duration_seconds", "How long the last run took.", |key| key.last_duration.seconds()),
+    ("last_exit_code", "The exit code of the last run.", |key| key.last_exit_code.map(f64::from)),
     ("waited_seconds_total", "Time that ended runs spent queued.", |key| Some(seconds(key.total_waited_ms))),
 ];
 
@@ -83,65 +79,82 @@ fn seconds(millis: u64) -> f64 {
     millis as f64 / 1000.0
 }
 
-/// `None` means that the backend did not answer.
-pub fn text(fleet: Option<&Fleet>) -> String {
-    let mut text = String::new();
-    // Writing to a string cannot fail.
-    let _ = write(&mut text, fleet);
-    text
+/// The text, a few lines at a time. `None` means that the backend did not answer.
+pub fn text(fleet: Option<&Fleet>) -> impl Iterator<Item = String> {
+    let (made, is_up) = (epoch(Timestamp::now()), u8::from(fleet.is_some()));
+    let about_us = [
+        describe("scrape_timestamp_seconds", "When these metrics were made. A textfile can go stale."),
+        format!("cronlock_scrape_timestamp_seconds {made}\n"),
+        describe("backend_up", "1 if the backend answered."),
+        format!("cronlock_backend_up {is_up}\n"),
+    ];
+    let rest = fleet.map(|fleet| jobs(&fleet.outlines).chain(hosts(&fleet.hosts)).chain(problems(fleet)));
+    about_us.into_iter().chain(rest.into_iter().flatten())
 }
 
-fn write(out: &mut String, fleet: Option<&Fleet>) -> fmt::Result {
-    describe(out, "scrape_timestamp_seconds", "When these metrics were made. A textfile can go stale.")?;
-    writeln!(out, "cronlock_scrape_timestamp_seconds {}", epoch(Timestamp::now()))?;
-    describe(out, "backend_up", "1 if the backend answered.")?;
-    writeln!(out, "cronlock_backend_up {}", u8::from(fleet.is_some()))?;
-    let Some(fleet) = fleet else { return Ok(()) };
-    write_jobs(out, &fleet.jobs)?;
-
-    for (name, help, value) in HOST_FAMILIES {
-        describe(out, name, help)?;
-        for (node, value) in fleet.hosts.iter().filter_map(|host| Some((label(&host.node), value(host)?))) {
-            writeln!(out, "cronlock_{name}{{node=\"{node}\"}} {value}")?;
-        }
-    }
-    describe(out, "problems", "How many things need attention, by kind.")?;
-    for kind in ProblemKind::ALL {
-        let count = fleet.problems.iter().filter(|problem| problem.kind == kind).count();
-        writeln!(out, "cronlock_problems{{kind=\"{}\"}} {count}", kind.as_str())?;
-    }
-    describe(out, "attention", "1 for each way in which a job needs attention.")?;
-    for (key, kind) in fleet.problems.iter().filter_map(|problem| Some((problem.key.as_ref()?, problem.kind)))
-    {
-        writeln!(out, "cronlock_attention{{key=\"{}\",kind=\"{}\"}} 1", label(key.as_str()), kind.as_str())?;
-    }
-    Ok(())
+fn jobs(jobs: &[Outline]) -> impl Iterator<Item = String> {
+    let readable = || jobs.iter().filter(|job| !job.is_unreadable);
+    let unreadable = jobs.iter().filter(|job| job.is_unreadable);
+    let unreadable =
+        unreadable.map(|job| format!("cronlock_unreadable{{key=\"{}\"}} 1\n", label(job.key.as_str())));
+    let values = FAMILIES.into_iter().flat_map(move |(name, help, value)| {
+        let sample = move |job: &Outline| {
+            value(job)
+                .map(|value| format!("cronlock_{name}{{key=\"{}\"}} {value}\n", label(job.key.as_str())))
+        };
+        family(name, help, readable().filter_map(sample))
+    });
+    let totals = readable().flat_map(|job| {
+        let label = label(job.key.as_str());
+        ENDINGS.map(|outcome| {
+            let count = job.total(|other| other == outcome);
+            format!("cronlock_runs_total{{key=\"{label}\",outcome=\"{outcome}\"}} {count}\n")
+        })
+    });
+    family("unreadable", "1 for a key whose record cannot be read.", unreadable).chain(values).chain(family(
+        "runs_total",
+        "Ended runs and missed firings, by outcome.",
+        totals,
+    ))
 }
 
-fn write_jobs(out: &mut String, keys: &[Summary]) -> fmt::Result {
-    let (readable, unreadable): (Vec<_>, Vec<_>) =
-        keys.iter().map(|key| (label(key.key.as_str()), key)).partition(|(_, key)| key.error.is_none());
-    describe(out, "unreadable", "1 for a key whose record cannot be read.")?;
-    for (label, _) in unreadable {
-        writeln!(out, "cronlock_unreadable{{key=\"{label}\"}} 1")?;
-    }
-    for (name, help, value) in FAMILIES {
-        describe(out, name, help)?;
-        for (label, value) in readable.iter().filter_map(|(label, key)| Some((label, value(key)?))) {
-            writeln!(out, "cronlock_{name}{{key=\"{label}\"}} {value}")?;
-        }
-    }
-    describe(out, "runs_total", "Ended runs and missed firings, by outcome.")?;
-    for (label, key) in &readable {
-        for outcome in ENDINGS {
-            let count = key.totals.get(&outcome).unwrap_or(&0);
-            writeln!(out, "cronlock_runs_total{{key=\"{label}\",outcome=\"{outcome}\"}} {count}")?;
-        }
-    }
-    Ok(())
+fn hosts(hosts: &[HostSummary]) -> impl Iterator<Item = String> {
+    HOST_FAMILIES.into_iter().flat_map(|(name, help, value)| {
+        let sample = move |host: &HostSummary| {
+            value(host).map(|value| format!("cronlock_{name}{{node=\"{}\"}} {value}\n", label(&host.node)))
+        };
+        family(name, help, hosts.iter().filter_map(sample))
+    })
 }
 
-fn describe(out: &mut String, name: &str, help: &str) -> fmt::Result {
+fn problems(fleet: &Fleet) -> impl Iterator<Item = String> {
+    // The key of each problem of a kind, if it has one.
+    let keys = |kind: ProblemKind| {
+        let about_hosts = fleet.problems.iter().filter(move |it| it.kind == kind && kind.is_about_hosts());
+        let jobs = fleet.outlines.iter().filter(move |job| job.has(kind));
+        jobs.map(|job| Some(&job.key)).chain(about_hosts.map(|problem| problem.key.as_ref()))
+    };
+    let count = |kind: ProblemKind| {
+        format!("cronlock_problems{{kind=\"{}\"}} {}\n", kind.as_str(), keys(kind).count())
+    };
+    let counts = ProblemKind::ALL.map(count).into_iter();
+    let flags = ProblemKind::ALL.into_iter().flat_map(move |kind| {
+        keys(kind).flatten().map(move |key| {
+            format!("cronlock_attention{{key=\"{}\",kind=\"{}\"}} 1\n", label(key.as_str()), kind.as_str())
+        })
+    });
+    family("problems", "How many things need attention, by kind.", counts).chain(family(
+        "attention",
+        "1 for each way in which a job needs attention.",
+        flags,
+    ))
+}
+
+fn family(name: &str, help: &str, samples: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    iter::once(describe(name, help)).chain(samples)
+}
+
+fn describe(name: &str, help: &str) -> String {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    writeln!(out, "# HELP cronlock_{name} {help}\n# TYPE cronlock_{name} {kind}")
+    format!("# HELP cronlock_{name} {help}\n# TYPE cronlock_{name} {kind}\n")
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod api;
+mod chunks;
 mod dashboard;
 mod gate;
 mod http;

@@ -1,12 +1,12 @@
 //! The dashboard's one link to the store. Requests take turns at it, and share what they can.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use crate::fleet::{ActionRecord, Fleet, Piece, Record, Search, Summary, View};
+use crate::fleet::{ActionRecord, Fleet, Outline, Piece, Record, Search, Summary, View};
 use crate::lock::{Key, Link, Outcome, Run};
 use crate::store::{Fault, Result};
 
@@ -16,6 +16,8 @@ const MOST_JOBS_READ: usize = 200;
 const MOST_RUNS_READ: usize = 5000;
 const LONGEST_READING: Duration = Duration::from_secs(5);
 const MOST_RUNS_OF_ONE_JOB: usize = 1000;
+/// Times as long as it took, from when it began.
+const LARGE_SCAN_LASTS: u32 = 4;
 
 /// One job's runs, latest start first.
 pub struct JobRuns {
@@ -49,8 +51,10 @@ pub struct Reader {
     probe: Key,
     /// The last outage, and when it was seen.
     outage: RefCell<Option<(Instant, Fault)>>,
-    /// The last scan, and when it began.
+    /// The last scan, for the requests that were made before this instant.
     scan: RefCell<Option<(Instant, Rc<Fleet>)>>,
+    /// By that scan.
+    is_small: Cell<bool>,
 }
 
 impl Reader {
@@ -60,6 +64,7 @@ impl Reader {
             link: Mutex::new(link),
             outage: RefCell::default(),
             scan: RefCell::default(),
+            is_small: Cell::new(true),
         }
     }
 
@@ -82,20 +87,40 @@ impl Reader {
         result
     }
 
-    /// Never older than the request: it shares only a scan that began after it was made.
+    /// Never older than the request: it shares only a scan that began after it was made. But a large
+    /// fleet's is shared for a while longer, so that scans do not take up every turn.
     pub async fn fleet(&self) -> Result<Rc<Fleet>> {
         let asked = Instant::now();
         self.take_turn(None, async |link| {
-            let (began, fleet) = match self.scan.take().filter(|(began, _)| *began > asked) {
+            let last = self.scan.take().filter(|(until, _)| *until > asked);
+            let (until, fleet) = match last {
                 Some(scan) => scan,
                 None => {
-                    (Instant::now(), Fleet::read(&mut *link.store, link.timing.give_up_after).await?.into())
+                    let began = Instant::now();
+                    let fleet = Rc::new(Fleet::read(link).await?);
+                    (if fleet.is_large() { began + began.elapsed() * LARGE_SCAN_LASTS } else { began }, fleet)
                 }
             };
-            self.scan.replace(Some((began, fleet.clone())));
+            self.is_small.set(!fleet.is_large());
+            self.scan.replace(Some((until, fleet.clone())));
             Ok(fleet)
         })
         .await
+    }
+
+    /// One that has the summaries of `key` and the `others`. Of a large fleet, little else is read.
+    pub async fn fleet_about(&self, key: &Key, others: &[String]) -> Result<Rc<Fleet>> {
+        if self.is_small.get() {
+            let fleet = self.fleet().await?;
+            if !fleet.is_large() {
+                return Ok(fleet);
+            }
+        }
+        self.take_turn(None, async |link| Ok(Fleet::read_about(link, key, others).await?.into())).await
+    }
+
+    pub async fn summaries(&self, fleet: &Fleet, jobs: &[&Outline]) -> Result<Vec<Summary>> {
+        self.take_turn(None, async |link| fleet.summaries(link, jobs).await).await
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -124,7 +149,7 @@ impl Reader {
     }
 
     /// The runs of the first of these jobs, for as many as one page can afford.
-    pub async fn some_jobs(&self, jobs: &[&Summary]) -> Result<(Vec<JobRuns>, usize)> {
+    pub async fn some_jobs(&self, jobs: &[&Outline]) -> Result<(Vec<JobRuns>, usize)> {
         let (mut found, mut jobs_read, mut runs_read) = (Vec::new(), 0, 0);
         let began = Instant::now();
         for job in jobs.iter().take(MOST_JOBS_READ) {

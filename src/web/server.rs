@@ -30,6 +30,8 @@ const MAX_HEADERS: usize = 100;
 const MAX_BODY_BYTES: usize = 16 << 10;
 const TIME_TO_READ: Duration = Duration::from_secs(5);
 const TIME_TO_WRITE: Duration = Duration::from_secs(15);
+/// An answer in parts is still being read from the store.
+const TIME_TO_WRITE_PARTS: Duration = Duration::from_mins(2);
 const TIME_TO_PART: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(5);
 
@@ -85,6 +87,7 @@ async fn converse(
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (read_by, answered) = (Instant::now() + TIME_TO_READ, &Notify::new());
+    let time_to_write = &Cell::new(TIME_TO_WRITE);
     let service = service_fn(|request| async move {
         let mut response = match read_body(request, peer, read_by).await {
             Ok(request) => {
@@ -94,6 +97,9 @@ async fn converse(
             Err((code, why)) => HttpResponse::text(code, why),
         };
         awaits_us.set(false);
+        if response.is_in_parts() {
+            time_to_write.set(TIME_TO_WRITE_PARTS);
+        }
         answered.notify_one();
         for (name, value) in COMMON_HEADERS {
             response = response.with(HeaderName::from_static(name), value);
@@ -113,7 +119,7 @@ async fn converse(
     tokio::select! {
         // hyper has itself answered a request that it could not parse.
         _ = connection => {}
-        () = async { answered.notified().await; sleep(TIME_TO_WRITE).await } => return Ok(()),
+        () = async { answered.notified().await; sleep(time_to_write.get()).await } => return Ok(()),
     }
     stream.shutdown().await?;
     // Closing with bytes unread would reset the connection, and could take the answer with it.

@@ -12,6 +12,7 @@ mod failovers;
 mod firings;
 mod guard;
 mod host;
+mod idle;
 mod maintenance;
 mod network;
 mod outages;

@@ -1,18 +1,14 @@
 //! How costs grow with the size of the input.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+mod keys;
+
 use std::time::Instant;
 
-use cronlock::store::{Change, Version};
-
+pub use self::keys::many_keys;
 use crate::holding::scripts_run;
 use crate::servers::redis::Redis;
 use crate::servers::{self};
 use crate::support::cli::Site;
-use crate::support::process::free_port;
-use crate::support::store::{access, opener_of};
-use crate::support::{block_on, wait_until};
 use crate::{command, interleave, median, release, time};
 
 pub fn crowd() {
@@ -48,72 +44,6 @@ pub fn shards() {
             "{count} shards: {:.2} ms and {:.2} calls each",
             taken / f64::from(count),
             scripts_run(&redis) / f64::from(count)
-        );
-    }
-}
-
-/// Gives the keys in `numbers` the state and the 100 runs of the key `k`.
-fn copy_key(site: &Site, numbers: std::ops::Range<u32>) {
-    let names: Vec<_> = site.runs().iter().map(|run| format!("run-{}", run.number)).collect();
-    for batch in numbers.collect::<Vec<_>>().chunks(500) {
-        block_on(async {
-            let mut store = opener_of(&site.urls, &access(&site.namespace))();
-            let model = store.read("k", &names).await.unwrap();
-            let change = Change {
-                state: model.state.unwrap(),
-                put: model.entries.into_iter().collect(),
-                ..Change::default()
-            };
-            for number in batch {
-                store.commit(&format!("job-{number}"), Version::ABSENT, &change).await.unwrap();
-            }
-        });
-    }
-}
-
-fn get(port: u16, path: &str) -> f64 {
-    let (start, mut page) = (Instant::now(), String::new());
-    let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    write!(server, "GET {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n").unwrap();
-    server.read_to_string(&mut page).unwrap();
-    assert!(page.starts_with("HTTP/1.1 200") && page.contains("job-"), "{path}");
-    start.elapsed().as_secs_f64() * 1e3
-}
-
-pub fn many_keys() {
-    let starts = [
-        ("Redis", servers::redis::single as fn() -> _),
-        ("PostgreSQL", servers::postgres::direct),
-        ("SQLite", servers::sqlite),
-    ];
-    for (name, start) in starts {
-        let [full, empty] = [start(), start()];
-        let [full, empty] = [Site::on(&full), Site::on(&empty)];
-        let run = |site: &Site, id: String| {
-            time(&mut command(site, &format!("cronlock run --key k --id {id} -- /bin/true")), 0)
-        };
-        // As many claims as a day of firings once a minute leaves.
-        (0..1500).for_each(|n| _ = run(&full, format!("old{n}")));
-        let port = free_port();
-        let _server = full.spawn(&mut command(&full, &format!("cronlock serve --listen 127.0.0.1:{port}")));
-        wait_until("the dashboard", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        for keys in [1..1000, 1000..10_000] {
-            copy_key(&full, keys.clone());
-            print!("{name}, {} keys:", keys.end);
-            for line in ["status", "status --json", "watch --on-event true", "history", "history job-7"] {
-                print!(
-                    " {line} {:.0} ms,",
-                    median((0..5).map(|_| time(&mut command(&full, &format!("cronlock {line}")), 0)))
-                );
-            }
-            let [front, metrics, job] =
-                ["/", "/metrics", "/job?key=job-7"].map(|path| median((0..5).map(|_| get(port, path))));
-            println!(" front page {front:.0} ms, /metrics {metrics:.0} ms, a job's page {job:.0} ms");
-        }
-        let medians = interleave(101, &[&full, &empty], |site, round| run(site, format!("new{round}")));
-        println!(
-            "{name}: a run on the full store takes {:.2} times as long as on an empty one",
-            medians[0] / medians[1]
         );
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod hosts;
+mod keys;
 mod probe;
 mod settings;
 
@@ -42,8 +43,9 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         let mut link = backend.link(&unused_key()?);
         let result = async {
             probe::examine(&mut link, &backend.node, ttl, &mut checks).await?;
-            let fleet = Fleet::read(&mut *link.store, link.timing.give_up_after).await?;
+            let fleet = Fleet::read(&mut link).await?;
             checks.extend(hosts::examine(&fleet, &backend));
+            checks.push(keys::examine(&fleet));
             Ok(())
         }
         .await;

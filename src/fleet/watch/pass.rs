@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::changes::Comparison;
@@ -26,6 +26,7 @@ use crate::fleet::hidden::Hidden;
 use crate::fleet::overview::Fleet;
 use crate::fleet::problem::{Problem, ProblemKind};
 use crate::fleet::sighting::{forget_host, report};
+use crate::fleet::summary::Summary;
 use crate::lock::rules::Edit;
 use crate::lock::{Key, Link};
 use crate::store::retry::{contended, retry_until};
@@ -35,6 +36,11 @@ use crate::store::{Fault, Lease, LeaseChange, Result};
 const MOST_LOOKS: usize = 4;
 /// The output of so many runs is more than one message has room for.
 const MOST_OUTPUTS: usize = 10;
+/// A missed firing can go on record long after its own time.
+const RECENT: Duration = Duration::from_hours(24);
+/// The commits that one pass spends on lapsed claims, and the time.
+const MOST_SWEEPS: usize = 1000;
+const TIME_TO_SWEEP: Duration = Duration::from_secs(20);
 
 pub struct Watcher<'a> {
     pub backend: &'a Backend,
@@ -79,8 +85,13 @@ impl Watcher<'_> {
     pub async fn pass(&self, link: &mut Link) -> PassReport {
         let file = DowntimeFile::of(&[&self.backend.name(), self.namespace, &self.backend.node].join("\n"));
         let (downtime, mut report) = (file.read(), PassReport::default());
-        match self.watch(link, downtime.as_ref().map(|downtime| downtime.since), &mut report).await {
-            Ok(()) => file.remove(),
+        let (down_since, mut unswept) = (downtime.as_ref().map(|downtime| downtime.since), Vec::new());
+        match self.watch(link, down_since, &mut report, &mut unswept).await {
+            Ok(()) => {
+                file.remove();
+                // It comes last, so that no message waits for it. What it leaves, a later pass does.
+                let _ = timeout(TIME_TO_SWEEP, sweep(link, unswept)).await;
+            }
             Err(fault) => file.write(&self.tell_outage(&fault, downtime, &mut report).await),
         }
         report
@@ -91,6 +102,7 @@ impl Watcher<'_> {
         link: &mut Link,
         down_since: Option<Timestamp>,
         report: &mut PassReport,
+        unswept: &mut Vec<Key>,
     ) -> Result<()> {
         let (mut was_away, mut has_settled) = (down_since.is_some(), false);
         for round in 0..MOST_LOOKS {
@@ -99,6 +111,11 @@ impl Watcher<'_> {
                 was_away |= fleet.host(&self.backend.node).is_some_and(|host| host.silent);
                 report.never_run = self.report_own_host(link, &fleet).await?;
                 self.keep_house(link, &fleet).await?;
+                // At random, so that watchers share the work, and no key holds up the others for good.
+                let lapsed =
+                    fleet.outlines.iter().filter(|job| job.has_lapsed_claims).map(|job| job.key.clone());
+                *unswept = fastrand::choose_multiple(lapsed, MOST_SWEEPS);
+                fastrand::shuffle(unswept);
             }
             let sender = stored.value.as_ref().and_then(|journal| journal.sender);
             if sender.is_some_and(|sender| stored.leases.contains(&sender)) {
@@ -120,12 +137,16 @@ impl Watcher<'_> {
     /// The journal comes first. So if our commit succeeds, no pass that saw a later fleet came between.
     async fn read(&self, link: &mut Link) -> Result<(Hidden<Journal>, Fleet)> {
         let stored = read_journal(link).await?;
-        Ok((stored, Fleet::read(&mut *link.store, link.timing.give_up_after).await?))
+        let is_open = |key: &str| stored.value.as_ref().is_some_and(|journal| journal.jobs.contains_key(key));
+        let as_of = stored.value.as_ref().map_or(stored.now, |journal| journal.as_of);
+        let keep = |job: &Summary| is_open(job.key.as_str()) || may_hide_a_failure(job, as_of);
+        let fleet = Fleet::read_keeping(link, keep).await?;
+        Ok((stored, fleet))
     }
 
     async fn report_own_host(&self, link: &mut Link, fleet: &Fleet) -> Result<Vec<Key>> {
         let Some(OwnHost { next_pass, grace, lines }) = &self.own_host else { return Ok(Vec::new()) };
-        let unrun = || lines.iter().filter(|(key, _)| fleet.job(key.as_str()).is_none());
+        let unrun = || lines.iter().filter(|(key, _)| fleet.outline(key.as_str()).is_none());
         let user = own_name();
         report(&mut *link.store, link.timing.give_up_after, &self.backend.node, |host| {
             host.watch_due = next_pass.map(|time| host.by_store_clock(time)).or(host.watch_due);
@@ -286,6 +307,30 @@ impl Watcher<'_> {
 impl Pending {
     fn is_sent_to(&self, outlet: &Outlet) -> bool {
         self.sent.iter().any(|name| name == outlet.name())
+    }
+}
+
+/// Whether a run may have gone wrong since `as_of`, for [`incidents::find`] to look for.
+fn may_hide_a_failure(job: &Summary, as_of: Timestamp) -> bool {
+    let is_recent = |time| between(time, as_of) < RECENT;
+    // The latest result may be that of a failed shard, which later ones do not replace.
+    let has_run = !job.holders.is_empty()
+        || job
+            .last
+            .as_ref()
+            .is_some_and(|last| last.run.shard.is_some() || last.ended().is_none_or(is_recent));
+    has_run && job.recent.iter().any(|outcome| outcome.is_failure())
+}
+
+/// Prunes the lapsed claims of keys that no run comes to sweep.
+async fn sweep(link: &mut Link, mut keys: Vec<Key>) {
+    for _ in 0..MOST_SWEEPS {
+        let Some(key) = keys.last() else { return };
+        match link.at(key.clone(), async |link| link.sweep_claims().await).await {
+            Ok(true) => {}
+            Ok(false) | Err(Fault::Refused(_)) => drop(keys.pop()),
+            Err(Fault::Unreachable(_)) => return,
+        }
     }
 }
 

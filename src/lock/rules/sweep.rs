@@ -1,7 +1,8 @@
 //! Prunes old claims at a cost that does not depend on how many there are.
 //!
 //! New claims' names gather in the state. Each full page of them becomes an entry at the back of a
-//! queue, and a run that finds the front page due sweeps it.
+//! queue, and a run that finds the front page due sweeps it. A key that no longer runs is swept by
+//! `watch`, which also takes the names that never filled a page.
 
 use std::mem;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 
 use super::txn::Txn;
 use crate::clock::later;
-use crate::lock::model::{Claim, Page, page_entry};
+use crate::lock::model::{Claim, ClaimId, Page, State, page_entry};
 use crate::store::Result;
 
 const PAGE_LENGTH: usize = 16;
@@ -24,10 +25,13 @@ impl Txn {
         if ledger.newest.len() < PAGE_LENGTH {
             return Ok(());
         }
-        let page = Page {
-            claims: mem::take(&mut ledger.newest),
-            due: keep_until.min(later(self.now, LONGEST_STAY)),
-        };
+        let claims = mem::take(&mut ledger.newest);
+        self.queue_page(claims, keep_until)
+    }
+
+    fn queue_page(&mut self, claims: Vec<String>, keep_until: Timestamp) -> Result<()> {
+        let ledger = &mut self.state.ledger;
+        let page = Page { claims, due: keep_until.min(later(self.now, LONGEST_STAY)) };
         ledger.due.get_or_insert(page.due);
         let number = ledger.pages.end;
         ledger.pages.end = number.saturating_add(1);
@@ -69,4 +73,50 @@ pub fn sweep(txn: &mut Txn, number: u64, claims: Vec<String>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether nobody is at the key who would sweep it, and [`sweep`] or [`sweep_the_last`] has work to do.
+pub fn has_lapsed_claims(state: &State, now: Timestamp) -> bool {
+    let is_at_rest = state.running().next().is_none() && state.queue.is_empty();
+    let has_stopped = state.claims.values().all(|claim| claim.keep_until < now);
+    let has_rest = state.ledger.newest.iter().any(|name| !state.claims.contains_key(name))
+        || state.claims.iter().any(|(name, claim)| is_spent(state, name, claim, now));
+    let has_work = state.ledger.due.is_some_and(|due| due < now) || (has_stopped && has_rest);
+    is_at_rest && has_work && state.refuse_if_moving().is_ok()
+}
+
+/// Whether a claim in the state has no more use. A lapsed id has none. The latest firings still stop a
+/// very late host, so they stay longer. One that release 0.1.1 took stays, as the calendar lacks it.
+fn is_spent(state: &State, name: &str, claim: &Claim, now: Timestamp) -> bool {
+    match ClaimId::firing_of_entry(name) {
+        None => claim.keep_until < now,
+        Some(firing) => {
+            later(claim.keep_until, LONGEST_STAY) < now
+                && state.calendar.as_ref().is_none_or(|calendar| firing <= calendar.latest)
+        }
+    }
+}
+
+/// Deletes the expired claims that are on no page, whose entries must have been read. Those in force
+/// get a short page. Afterwards there is nothing to do until a page is due or another claim is spent.
+pub fn sweep_the_last(txn: &mut Txn) -> Result<()> {
+    let spent = txn.state.claims.iter().filter(|(name, claim)| is_spent(&txn.state, name, claim, txn.now));
+    for name in Vec::from_iter(spent.map(|(name, _)| name.clone())) {
+        txn.state.claims.remove(&name);
+        txn.state.ledger.newest.retain(|other| *other != name);
+        txn.delete(name);
+    }
+    let (mut in_force, mut latest) = (Vec::new(), txn.now);
+    for name in mem::take(&mut txn.state.ledger.newest) {
+        let stored = txn.entry::<Claim>(&name).ok().flatten().map(|claim| claim.keep_until);
+        match stored.filter(|until| *until >= txn.now) {
+            _ if txn.state.claims.contains_key(&name) => txn.state.ledger.newest.push(name),
+            Some(keep_until) => {
+                latest = latest.max(keep_until);
+                in_force.push(name);
+            }
+            None => txn.delete(name),
+        }
+    }
+    if in_force.is_empty() { Ok(()) } else { txn.queue_page(in_force, latest) }
 }

@@ -17,6 +17,9 @@ use crate::store::conditional::http::{GIVE_UP_AFTER, HttpClient, HttpReply};
 use crate::store::tls::ClientTls;
 use crate::store::{Fault, Result};
 
+/// Each that is listed may have to be fetched too, within the time of one call.
+const OBJECTS_PER_LIST: usize = 250;
+
 /// What a signature wants escaped.
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
@@ -108,8 +111,10 @@ impl S3Client {
             is_truncated: bool,
             next_continuation_token: Option<String>,
         }
-        let mut target =
-            format!("/?list-type=2&delimiter=%2F&prefix={}%2F", utf8_percent_encode(folder, IN_QUERY));
+        let mut target = format!(
+            "/?list-type=2&delimiter=%2F&max-keys={OBJECTS_PER_LIST}&prefix={}%2F",
+            utf8_percent_encode(folder, IN_QUERY)
+        );
         if !token.is_empty() {
             target += &format!("&continuation-token={}", utf8_percent_encode(token, IN_QUERY));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::fleet::{Fleet, Summary};
+use crate::fleet::{Fleet, Outline};
 
 pub struct JobFilter {
     /// As it was typed.
@@ -26,9 +26,9 @@ impl JobFilter {
     }
 
     /// As far as can be told without reading the job's runs.
-    pub fn matches(&self, job: &Summary) -> bool {
+    pub fn matches(&self, job: &Outline) -> bool {
         self.is_in(job.key.as_str())
             || self.carried.contains(job.key.as_str())
-            || job.holders.iter().chain(&job.last).any(|record| self.is_in(&record.run.node))
+            || job.runs.iter().any(|run| self.is_in(&run.node))
     }
 }

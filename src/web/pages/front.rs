@@ -10,7 +10,7 @@ use super::parts::{
     attention, badges, dash, encoded, host_link, job_link, legend, prose, relative, result, run_url,
     schedule_in_words,
 };
-use crate::fleet::{Fleet, ProblemKind, Summary};
+use crate::fleet::{Fleet, Outline, ProblemKind, Summary};
 use crate::lock::Outcome;
 use crate::text::{printable, span};
 use crate::web::place::Place;
@@ -20,26 +20,41 @@ const MAX_ROWS: usize = 500;
 const MAX_PROBLEMS: usize = 5;
 
 /// A name for links and styles, a label, and who belongs. The list is in the order of urgency.
-type Group = (&'static str, &'static str, fn(&Summary) -> bool);
+type Group = (&'static str, &'static str, fn(&Outline) -> bool);
 
 const GROUPS: [Group; 4] = [
-    ("failed", "Failing", |job| job.is_failing() || job.error.is_some()),
+    ("failed", "Failing", |job| job.is_failing || job.is_unreadable),
     ("overdue", "Overdue", |job| job.overdue),
-    ("running", "Running", |job| !job.holders.is_empty()),
-    ("paused", "Paused", |job| job.pause.is_some()),
+    ("running", "Running", |job| job.holders().next().is_some()),
+    ("paused", "Paused", |job| job.is_paused),
 ];
 const ALL: Group = ("all", "Jobs", |_| true);
 
 /// The lower, the more urgent.
-pub fn urgency(job: &Summary) -> usize {
+pub fn urgency(job: &Outline) -> usize {
     GROUPS.iter().position(|(.., belongs)| belongs(job)).unwrap_or(GROUPS.len())
 }
 
+fn group_named(group: &str) -> Group {
+    GROUPS.into_iter().find(|(name, ..)| *name == group).unwrap_or(ALL)
+}
+
+/// Those of the `matching` jobs that get a row, in order.
+pub fn front_rows<'a>(matching: &[&'a Outline], group: &str) -> Vec<&'a Outline> {
+    let (.., belongs) = group_named(group);
+    let mut shown: Vec<_> = matching.iter().copied().filter(|job| belongs(job)).collect();
+    shown.sort_by_cached_key(|&job| (urgency(job), &job.key));
+    shown.truncate(MAX_ROWS);
+    shown
+}
+
 /// `matching` have passed the filter. It was not tried on the earlier runs of `unsearched` jobs.
+/// `rows` are the summaries of the [`front_rows`].
 pub fn front(
     place: &Place,
     fleet: &Fleet,
-    matching: Vec<&Summary>,
+    matching: &[&Outline],
+    rows: &[Summary],
     filter: &JobFilter,
     group: &str,
     unsearched: usize,
@@ -53,12 +68,11 @@ pub fn front(
         @if !orders.is_empty() { div.card.notice #orders { @for order in &orders { div { (prose(order)) } } } }
         (attention(problems, MAX_PROBLEMS))
     };
-    if fleet.jobs.is_empty() {
+    if fleet.outlines.is_empty() {
         return frame.around(place, html! { (notices) (empty(place)) });
     }
-    let (chosen, _, belongs) = GROUPS.into_iter().find(|(name, ..)| *name == group).unwrap_or(ALL);
-    let mut shown: Vec<_> = matching.iter().filter(|job| belongs(job)).collect();
-    shown.sort_by_cached_key(|job| (urgency(job), &job.key));
+    let (chosen, _, belongs) = group_named(group);
+    let in_group = matching.iter().filter(|job| belongs(job)).count();
 
     let main = html! {
         nav.tiles #groups aria-label="Show" {
@@ -70,8 +84,8 @@ pub fn front(
             }
         }
         (notices)
-        @if shown.len() > MAX_ROWS {
-            p.card.notice #partial { "These are the first " (MAX_ROWS) " of " (shown.len()) " jobs. Filter to find the others." }
+        @if in_group > MAX_ROWS {
+            p.card.notice #partial { "These are the first " (MAX_ROWS) " of " (in_group) " jobs. Filter to find the others." }
         }
         @if unsearched > 0 {
             p.card.notice #unsearched {
@@ -80,7 +94,7 @@ pub fn front(
             }
         }
         section.card #jobs {
-            @if shown.is_empty() {
+            @if rows.is_empty() {
                 p.aside { "No job matches. " a href="./" { "Show all" } }
             } @else {
                 table.jobs {
@@ -88,14 +102,14 @@ pub fn front(
                         th { "Job" } th { "State" } th { "Last result" } th { "Recent runs" } th { "Next" }
                         th aria-label="Commands" {}
                     } }
-                    tbody data-sorted { @for job in shown.iter().take(MAX_ROWS) { (row(place, job)) } }
+                    tbody data-sorted { @for job in rows { (row(place, job)) } }
                 }
             }
         }
-        (legend(shown.iter().take(MAX_ROWS).flat_map(|job| recent(job))))
+        (legend(rows.iter().flat_map(recent)))
     };
     let troubled =
-        fleet.jobs.iter().filter(|job| job.is_failing() || job.overdue || job.error.is_some()).count();
+        fleet.outlines.iter().filter(|job| job.is_failing || job.overdue || job.is_unreadable).count();
     let title = if troubled > 0 { format!("({troubled}) Jobs") } else { "Jobs".into() };
     Frame { title: &title, ..frame }.around(place, main)
 }

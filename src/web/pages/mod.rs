@@ -22,7 +22,7 @@ mod window;
 
 pub use self::actions::{Confirmation, actions, confirm, target_url};
 pub use self::filter::JobFilter;
-pub use self::front::{front, urgency};
+pub use self::front::{front, front_rows, urgency};
 pub use self::hosts::{host, hosts};
 pub use self::job::job;
 pub use self::messages::{down, not_found, refused};

@@ -56,7 +56,10 @@ pub fn timeline(
     count: usize,
 ) -> Markup {
     let mut lanes: Vec<_> = jobs.iter().map(|job| (job, lane_of(job, query, fleet))).collect();
-    lanes.retain(|(job, lane)| !lane.runs.is_empty() || query.filter.matches(&job.summary));
+    lanes.retain(|(job, lane)| {
+        !lane.runs.is_empty()
+            || fleet.outline(job.summary.key.as_str()).is_some_and(|job| query.filter.matches(job))
+    });
     let load = load_lane(query, lanes.iter().map(|(_, lane)| lane));
     let legend = legend(lanes.iter().flat_map(|(_, lane)| &lane.runs).map(|record| record.run.outcome));
     let cut_short = lanes.iter().filter(|(_, lane)| lane.known_since.is_some()).count();
@@ -67,11 +70,11 @@ pub fn timeline(
     let (shown_until, window) = (query.skip.saturating_add(count), query.window);
     let main = html! {
         (controls(query))
-        @if count < fleet.jobs.len() {
+        @if count < fleet.outlines.len() {
             p.card.notice #partial {
-                "This covers " (count) " of " (fleet.jobs.len()) " jobs. Those that match the filter or need attention come first. "
+                "This covers " (count) " of " (fleet.outlines.len()) " jobs. Those that match the filter or need attention come first. "
                 @if query.skip > 0 { a href=(query.url(window, query.by_host, 0)) { "First jobs" } " " }
-                @if shown_until < fleet.jobs.len() { a href=(query.url(window, query.by_host, shown_until)) { "Next jobs" } }
+                @if shown_until < fleet.outlines.len() { a href=(query.url(window, query.by_host, shown_until)) { "Next jobs" } }
             }
         }
         section.card #timeline {
@@ -138,7 +141,13 @@ fn lane_of<'a>(job: &'a JobRuns, query: &TimelineQuery, fleet: &Fleet) -> Lane<'
         coming: Vec::new(),
     };
 
-    let Some(calendar) = job.view.state.calendar.as_ref().filter(|_| query.filter.matches(summary)) else {
+    let Some(calendar) = job
+        .view
+        .state
+        .calendar
+        .as_ref()
+        .filter(|_| fleet.outline(key).is_some_and(|job| query.filter.matches(job)))
+    else {
         return lane;
     };
     let (timetable, length) = (calendar.timetable(), median(&job.records).unwrap_or_default());

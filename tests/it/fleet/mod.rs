@@ -10,6 +10,7 @@ mod forget;
 mod history;
 mod hosts;
 mod logs;
+mod many_keys;
 mod pages;
 mod pause;
 mod printing;
@@ -24,6 +25,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use cronlock::store::Change;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 pub use self::drain::report_host;
@@ -51,6 +53,28 @@ fn status(site: &Site) -> Value {
 fn damage(site: &Site, key: &str) {
     let change = Change { state: "not json".into(), ..Change::default() };
     site.look(async |link| store::write(&mut *link.store, key, change).await);
+}
+
+/// Makes a key's state say that all of it happened a year ago. Its entries stay as they are.
+fn age(site: &Site, key: &str) {
+    const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
+    fn set_back(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(set_back),
+            Value::Object(fields) => fields.values_mut().for_each(set_back),
+            Value::String(text) => {
+                *text = text.parse().map_or(text.clone(), |time: Timestamp| (time - YEAR).to_string())
+            }
+            _ => {}
+        }
+    }
+    site.look(async |link| {
+        let text = store::read(&mut *link.store, key, &[]).await.state.unwrap();
+        let mut state: Value = serde_json::from_str(&text).unwrap();
+        set_back(&mut state);
+        state["value"]["token"] = 1.into();
+        store::write(&mut *link.store, key, Change { state: state.to_string(), ..Change::default() }).await
+    });
 }
 
 struct Server {
