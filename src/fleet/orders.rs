@@ -106,11 +106,10 @@ impl Link {
                 continue;
             }
             let copy = async |link: &mut Self| {
-                // After a conflict, one store of a fallback may show a copy that did not stand.
-                let mut is_needed = false;
                 link.update(&[], |txn| {
-                    is_needed |= txn.adopt(orders);
-                    Ok(if txn.exists() && is_needed { Edit::Commit(()) } else { Edit::Leave(()) })
+                    // Also if it has them already, as that may be so in only one store of a fallback.
+                    txn.adopt(orders);
+                    Ok(if txn.exists() { Edit::Commit(()) } else { Edit::Leave(()) })
                 })
                 .await
             };

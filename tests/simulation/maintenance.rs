@@ -7,6 +7,7 @@ use std::panic::catch_unwind;
 use std::time::Duration;
 
 use cronlock::fleet::migrate;
+use cronlock::lock::rules::Edit;
 use cronlock::lock::{Acquired, ClaimId, ClaimRequest, Failure, Link, Lock, Outcome, Report, Request};
 use cronlock::store::Fault;
 use futures_util::future::join_all;
@@ -98,6 +99,41 @@ fn once_an_order_is_given_it_holds_for_every_key() {
             assert!(has_run(1, key).await, "{key} is stuck");
         }
     });
+}
+
+/// Leaves the key `k` in one store only, and gives a link that has found that store to be down.
+async fn hide_key_in(network: &Network, store: usize, has_run: bool) -> Link {
+    network.cut([(1, 1 - store)]);
+    if has_run {
+        assert_eq!(run(network.link(1), plain_request(1), async || ()).await, Ok(true));
+    } else {
+        // As a first run leaves it whose commit met a conflict half-way.
+        network.link(1).update(&[], |_| Ok(Edit::Commit(()))).await.unwrap();
+    }
+    network.cut([(0, store)]);
+    let mut operator = network.link(0);
+    operator.orders().await.unwrap();
+    operator
+}
+
+#[test]
+fn an_order_holds_for_a_key_that_only_the_absent_store_of_a_fallback_has() {
+    for seed in 0..200 {
+        simulate(seed, async || {
+            let network = Network::fallback();
+            let mut operator = hide_key_in(&network, fastrand::usize(..2), chance(0.5)).await;
+            let order = async {
+                sleep(between(0.0..0.05)).await;
+                operator.pause_all("operator", None, None).await.unwrap();
+            };
+            let rival = async {
+                sleep(between(0.0..0.05)).await;
+                run(network.link(1), plain_request(1), async || ()).await.unwrap();
+            };
+            tokio::join!(biased; order, rival);
+            assert_eq!(run(network.link(1), plain_request(1), async || ()).await, Ok(false), "seed {seed}");
+        });
+    }
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Lock {
         let limit = link.timing.give_up_after;
         let look = async || {
             let mut txn = self.read(link).await?;
-            if txn.state.orders.is_none() {
+            if !txn.state.knows_orders() {
                 txn.adopt(&link.read_orders().await?);
             }
             Candidate::new(self.request(), Uuid::nil()).judge(&mut txn, &self.unvisited.borrow())

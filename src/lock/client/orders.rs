@@ -3,6 +3,9 @@
 //! An operator writes the orders, then lists the keys, then copies the orders into each. A run whose
 //! key has no copy makes sure that the key exists, and only then reads the orders. Each writes before
 //! it reads, so one sees the other: either the list has the key, or the run has the new orders.
+//!
+//! With a fallback the operator may reach only some of the stores. So the key counts as existing only
+//! if every store that answers has it, and a run that finds otherwise takes the same two steps.
 
 use std::time::Duration;
 
@@ -32,7 +35,7 @@ impl Link {
         Ok(txn.state.orders.unwrap_or_default())
     }
 
-    /// Gives `txn` a copy of the orders if it has none. Returns false if the key must be read again.
+    /// Gives `txn` the orders if it may lack them. Returns false if the key must be read again.
     ///
     /// A fallback commits only to the key that it read last, so there the next commit meets a conflict.
     /// `known` then saves the second try from going the same way.
@@ -41,10 +44,10 @@ impl Link {
         txn: &mut Txn,
         known: &mut Option<ReadOrders>,
     ) -> Result<bool> {
-        if txn.state.orders.is_some() {
+        if txn.state.knows_orders() {
             return Ok(true);
         }
-        if !txn.exists() {
+        if !txn.exists() || (txn.state.may_lack_orders && known.is_none()) {
             // If this is lost, the commit that builds on it fails.
             txn.transient = true;
             match self.commit(txn).await {
@@ -59,6 +62,7 @@ impl Link {
             _ => self.read_orders().await?,
         };
         txn.adopt(&orders);
+        txn.state.may_lack_orders = false;
         *known = Some(ReadOrders { revision: txn.revision(), orders });
         Ok(true)
     }

@@ -46,6 +46,10 @@ pub struct State {
     /// A copy of the namespace's. With `None`, nobody has looked them up for this key yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orders: Option<Orders>,
+    /// A store of a fallback was found to lack this key, so an operator who reached only that
+    /// store has not copied an order into it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_lack_orders: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calendar: Option<Calendar>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::txn::Txn;
 use crate::lock::model::{Claim, Holder, State};
 use crate::store::record::{self, Stored};
-use crate::store::{Result, Snapshot};
+use crate::store::{Result, Snapshot, Version};
 
 /// Adds the holders, the claims and the latest orders of `copies`. All else stays as `merged` has it. It is the
 /// fallback's [`Join`](crate::store::fallback::Join), which says what the arguments hold.
@@ -41,6 +41,7 @@ pub fn join_states(merged: &mut Snapshot, copies: &[Snapshot]) -> Result<Vec<Str
     for orders in &forks_orders {
         state.adopt(orders, merged.now);
     }
+    state.may_lack_orders |= copies.iter().any(|copy| copy.version == Version::ABSENT);
     let in_a_state: Vec<_> = claims.keys().cloned().collect();
 
     for (name, text) in copies.iter().flat_map(|copy| &copy.entries) {

@@ -61,6 +61,11 @@ impl Txn {
 }
 
 impl State {
+    /// Whether a run may go by the key's copy of the orders, and need not read them.
+    pub fn knows_orders(&self) -> bool {
+        self.orders.is_some() && !self.may_lack_orders
+    }
+
     pub(super) fn adopt(&mut self, orders: &Orders, now: Timestamp) -> bool {
         if self.orders.as_ref().is_some_and(|ours| ours.serial >= orders.serial) {
             return false;

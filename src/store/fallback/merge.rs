@@ -1,7 +1,7 @@
 //! The key as all the stores together have it.
 
 use super::lineage::{Lineage, StoreCopy};
-use crate::store::{Result, Snapshot, combine};
+use crate::store::{Result, Snapshot, Version, combine};
 
 /// Adds to the newest copy of a key what the stores know beside it. Only the lock knows what is in a
 /// state, so it supplies this.
@@ -44,10 +44,11 @@ pub fn merge(copies: Vec<StoreCopy>, join: Join) -> Result<Merged> {
     // Otherwise the stores are in step, or one is only behind by a commit that is on its way.
     let was_one_away = has_fork || copies.iter().any(|copy| !newest.was_sent_to(copy));
     let entries_differ = copies.iter().any(|copy| copy.snapshot.entries != newest.snapshot.entries);
+    let is_one_empty = copies.iter().any(|copy| copy.snapshot.version == Version::ABSENT);
     let mut needs = Vec::new();
     if was_one_away {
         needs = join(&mut snapshot, &others)?;
-    } else if entries_differ {
+    } else if entries_differ || is_one_empty {
         join(&mut snapshot, &others)?;
     }
     Ok(Merged { snapshot, lineage: newest.lineage.clone(), needs })
