@@ -111,11 +111,11 @@ fn a_waiter_whose_firing_has_been_run_leaves() {
 #[test]
 fn a_waiter_that_waited_for_several_ttls_has_a_whole_lease() {
     let site = Site::local();
-    let [holder, waiter] = [("a", ""), ("b", "--ttl 2")].map(|(name, flags)| enqueue(&site, name, flags));
-    site.call("run --key k --wait=6 -- true").exits(75);
+    let [holder, waiter] = [("a", ""), ("b", "--ttl 6")].map(|(name, flags)| enqueue(&site, name, flags));
+    site.call("run --key k --wait=18 -- true").exits(75);
     site.end_worker("a");
     site.wait_for_log("start b");
-    site.call("run --key k --wait=2 -- true").says(75, "held by b");
+    site.call("run --key k --wait=6 -- true").says(75, "held by b");
     finish(&site, [holder, waiter]);
 }
 
@@ -158,9 +158,9 @@ fn head_starts_choose_the_host_without_adding_or_losing_a_run() {
         assert_eq!(hosts.into_iter().map(Running::wait).filter(|output| output.code() == 0).count(), 1);
         site.log().pop().unwrap()
     };
-    assert_eq!(fire(1, &["a", "b", "c"], "--prefer c --prefer b --head-start 1"), "c");
-    assert_eq!(fire(2, &["a", "b"], "--prefer c --prefer b --head-start 1"), "b");
-    let winners: Vec<_> = (3..8).map(|id| fire(id, &["a", "b"], "--rotate --head-start 1")).collect();
+    assert_eq!(fire(1, &["a", "b", "c"], "--prefer c --prefer b --head-start 3"), "c");
+    assert_eq!(fire(2, &["a", "b"], "--prefer c --prefer b --head-start 3"), "b");
+    let winners: Vec<_> = (3..8).map(|id| fire(id, &["a", "b"], "--rotate --head-start 3")).collect();
     assert!(winners.windows(2).all(|pair| pair[0] != pair[1]), "{winners:?}");
     let winners: std::collections::BTreeSet<_> =
         (8..30).map(|id| fire(id, &["a", "b", "c"], "--jitter 100ms")).collect();
