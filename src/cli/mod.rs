@@ -23,6 +23,7 @@ mod stop;
 mod watch;
 
 use std::ffi::OsString;
+use std::mem::ManuallyDrop;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgMatches, Command};
@@ -82,7 +83,8 @@ pub fn main(arguments: impl Iterator<Item = OsString>) -> Status {
 
 fn dispatch(arguments: impl Iterator<Item = OsString>) -> Result<Status> {
     let matches = match command().try_get_matches_from(arguments) {
-        Ok(matches) => matches,
+        // Freeing them would only delay the exit.
+        Ok(matches) => ManuallyDrop::new(matches),
         Err(help)
             if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
         {

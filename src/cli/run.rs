@@ -1,6 +1,7 @@
 //! `cronlock run`.
 
 use std::io::Write;
+use std::mem::ManuallyDrop;
 
 use clap::{ArgMatches, Args};
 
@@ -13,7 +14,7 @@ use crate::firing::{Caller, Origin};
 use crate::lock::{Key, Lock, Preview};
 use crate::log::{Level, Log};
 use crate::run::errand::Rerun;
-use crate::run::{Plan, explain, run_here, with_presence};
+use crate::run::{Plan, boxed, explain, run_here, with_presence};
 use crate::text::printable;
 
 pub const SUBCOMMAND: Subcommand = Subcommand {
@@ -26,7 +27,8 @@ pub const SUBCOMMAND: Subcommand = Subcommand {
 fn main(matches: &ArgMatches) -> Result<Status> {
     let args = parse::<RunArgs>(matches)?;
     let (task, key) = args.task_and_key()?;
-    let settings = Settings::<Options>::resolve(matches, Some(&key))?;
+    // Freeing them would only delay the exit.
+    let settings = ManuallyDrop::new(Settings::<Options>::resolve(matches, Some(&key))?);
     let rerun = Rerun::above(&key)?;
     let origin = match rerun {
         // No call in the line is for a firing of cron's, whatever its key.
@@ -38,9 +40,10 @@ fn main(matches: &ArgMatches) -> Result<Status> {
         .and_then(|ask| Plan::new(key, task, &settings, &origin, ask.as_ref()));
     let result = plan.and_then(|plan| {
         if args.dry_run {
-            return block_on(dry_run(&plan));
+            return block_on(boxed(|| dry_run(&plan)));
         }
-        block_on(with_presence(&plan, &origin, &settings.options.backend.namespace, run_here(&plan, &log)))
+        let run = boxed(|| run_here(&plan, &log));
+        block_on(with_presence(&plan, &origin, &settings.options.backend.namespace, run))
     });
     let status = result.unwrap_or_else(|error| log.fail(error));
     rerun.inspect(|rerun| rerun.tell(status));
@@ -59,7 +62,7 @@ fn asked_for(
     }
     let Some(mut asked) = Ask::of_options(options) else { return Ok(None) };
     if options.wants_callers_firing() {
-        let state = ask(matches, Some(key), async |link, _| link.look(&[]).await)?.state;
+        let state = ask(matches, Some(key), async |link, _| boxed(|| link.look(&[])).await)?.state;
         asked.timetable = state.calendar.map(|calendar| calendar.timetable());
     }
     Ok(Some(asked))

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use uuid::Uuid;
 
+use super::boxed::boxed;
 use super::explain;
 use super::host::{Finished, Host, RunningJob};
 use super::plan::Plan;
@@ -75,7 +76,7 @@ impl<'a, H: Host> Attempts<'a, H> {
                 return self.conclude(ending, finished.report.duration, finished.report.output);
             }
             if let Some(held) = &mut held {
-                held.next_attempt(&finished.report).await;
+                boxed(|| held.next_attempt(&finished.report)).await;
             }
             self.number += 1;
             finished = self.attempt(held.as_deref_mut()).await;
@@ -150,7 +151,7 @@ impl<'a, H: Host> Attempts<'a, H> {
             (spec.streams == Streams::Captured).then(|| Link { clock: H::now, ..backend.link(key) });
         let store_the_output = async {
             if let Some(link) = &mut output_link {
-                link.stream_output(self.run_id, self.number, || job.output_so_far()).await;
+                boxed(|| link.stream_output(self.run_id, self.number, || job.output_so_far())).await;
             }
         };
         let guard_the_job = async {
@@ -210,7 +211,7 @@ impl<'a, H: Host> Attempts<'a, H> {
         };
         let loss = tokio::select! {
             biased;
-            loss = held.keep(tell) => loss,
+            loss = boxed(|| held.keep(tell)) => loss,
             () = stop.notified() => return,
         };
         match job {

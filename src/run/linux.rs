@@ -6,6 +6,7 @@ use std::io;
 use uuid::Uuid;
 
 use super::alerts::Alerts;
+use super::boxed::boxed;
 use super::host::{Finished, Host, RunningJob};
 use super::outage;
 use super::ping::Pings;
@@ -38,7 +39,7 @@ pub async fn run_here(plan: &Plan, log: &Log) -> Result<Status> {
                 let status = log.fail(error);
                 let is_taken = tokio::select! {
                     biased;
-                    is_taken = leave_to_others(plan, status, log) => is_taken,
+                    is_taken = boxed(|| leave_to_others(plan, status, log)) => is_taken,
                     () = supervisor.interrupted() => return status,
                 };
                 if !is_taken {

@@ -3,6 +3,7 @@
 
 mod alerts;
 mod attempt;
+mod boxed;
 pub mod errand;
 pub mod explain;
 mod host;
@@ -17,6 +18,7 @@ mod scope;
 pub mod task;
 mod unstarted;
 
+pub use self::boxed::boxed;
 pub use self::host::{Finished, Host, RunningJob};
 pub use self::linux::run_here;
 pub use self::ping::{PingResult, PingUrl, Pings};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::boxed::boxed;
 use super::plan::Plan;
 use crate::clock::later;
 use crate::digest::digest;
@@ -50,7 +51,7 @@ pub async fn with_presence(
         if let Some(visit) = visit(plan, origin)
             && timeout(LONGEST_WAIT, ended).await != Ok(Ok(false))
         {
-            report_if_due(plan, namespace, &visit).await;
+            boxed(|| report_if_due(plan, namespace, &visit)).await;
         }
     };
     tokio::join!(biased; run, report).0

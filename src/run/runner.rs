@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::attempt::Attempts;
+use super::boxed::boxed;
 use super::explain;
 use super::host::{Finished, Host};
 use super::plan::Plan;
@@ -65,13 +66,14 @@ impl<'a, H: Host> Runner<'a, H> {
         if !policy.early_by.is_zero() {
             let _ = timeout(policy.early_by, self.host.interrupted()).await;
         }
-        let worker = async |_| {
+        let worker = async || {
             let mut link = Link { clock: H::now, ..backend.link(key) };
             while self.run_one(&mut link).await && !self.lock.is_spent() {}
             link.close().await;
         };
         if self.may_follow().await {
-            join_all((0..policy.parallel.clamp(1, request.mode.shard_count())).map(worker)).await;
+            let count = policy.parallel.clamp(1, request.mode.shard_count());
+            join_all((0..count).map(|_| boxed(&worker))).await;
         }
         if !matches!(*self.skip.borrow(), Some((_, Skip::Claimed { .. }))) {
             self.note(self.left_for_retry.get(), false);
@@ -100,7 +102,7 @@ impl<'a, H: Host> Runner<'a, H> {
         let result = tokio::select! {
             biased;
             () = self.host.interrupted() => Err(Failure::Cancelled),
-            result = self.lock.await_keys(&mut link, &policy.after, run_id, tell) => result,
+            result = boxed(|| self.lock.await_keys(&mut link, &policy.after, run_id, tell)) => result,
         };
         link.close().await;
         match result {
@@ -162,7 +164,7 @@ impl<'a, H: Host> Runner<'a, H> {
     /// `None` if the job is not to run, with the reason noted.
     async fn acquire<'l>(&'l self, link: &'l mut Link, run_id: Uuid, log: &Log) -> Option<LockScope<'l>> {
         let Plan { backend, policy, .. } = self.plan;
-        let scope = match self.lock.acquire(link, run_id, self.cancelled()).await {
+        let scope = match boxed(|| self.lock.acquire(link, run_id, self.cancelled())).await {
             Ok(Acquired::Held(held)) => LockScope::Own(held),
             Ok(Acquired::Nested(ancestor)) => LockScope::Ancestor(ancestor),
             Ok(Acquired::Skipped(skip)) => {
@@ -206,8 +208,8 @@ impl<'a, H: Host> Runner<'a, H> {
         let LockScope::Own(held) = scope else { return false };
         let release = async {
             match &ending {
-                Ok(report) => held.release(report).await,
-                Err(miss) => held.abandon(miss).await.map(|()| None),
+                Ok(report) => boxed(|| held.release(report)).await,
+                Err(miss) => boxed(|| held.abandon(miss)).await.map(|()| None),
             }
         };
         let shutdown = async {

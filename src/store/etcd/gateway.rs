@@ -20,6 +20,8 @@ use crate::store::{Fault, Result, tls};
 /// Callers have deadlines of their own. This ends the threads of calls that they gave up, and
 /// replaces a watch whose connection may have died in silence.
 const GIVE_UP_AFTER: Option<Duration> = Some(Duration::from_secs(60));
+/// Each connection fills its buffers with zeros, which at the default size takes 64 page faults.
+const BUFFER_BYTES: usize = 16 << 10;
 
 pub const LEASE_EXISTS: &str = "lease already exists";
 const LOGINS_ARE_OFF: &str = "authentication is not enabled";
@@ -107,6 +109,8 @@ impl Gateway {
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES)
             .http_status_as_error(false)
             .timeout_connect(GIVE_UP_AFTER)
             .timeout_send_body(GIVE_UP_AFTER)

@@ -14,7 +14,11 @@ pub struct ServerInfo(pub String);
 
 impl ServerInfo {
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        self.0.match_indices(name).find_map(|(start, _)| {
+            let (before, line) = self.0.split_at_checked(start)?;
+            let rest = line.strip_prefix(name)?.strip_prefix(':')?;
+            (before.is_empty() || before.ends_with('\n')).then(|| rest.lines().next().unwrap_or_default())
+        })
     }
 
     fn number(&self, name: &str) -> Option<u64> {
