@@ -4,7 +4,9 @@ use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, socketpair};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, recv, send, shutdown, socketpair,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +69,11 @@ impl Channel<Order, Event> {
     /// After an error the guard has not got it, and never will.
     pub fn assign(&self, assignment: &Assignment<&str>) -> io::Result<()> {
         self.write(assignment)
+    }
+
+    /// Has a guard end that has got no assignment.
+    pub fn dismiss(&self) {
+        let _ = shutdown(self.0.as_raw_fd(), Shutdown::Write);
     }
 }
 

@@ -23,7 +23,7 @@ use nix::sys::timerfd::{self, TimerFd, TimerFlags};
 use nix::time::ClockId;
 use nix::unistd::{Pid, getpgid, getpid, getppid, setpgid};
 
-use super::channel::{Channel, Event};
+use super::channel::{Assignment, Channel, Event};
 use super::launch::{JobStart, own_environment};
 use super::nesting;
 use super::spec::{Ending, Order, Survivor, Usage};
@@ -32,6 +32,9 @@ use super::tripwire::Tripwire;
 use super::watchdog::{Action, Observation, Watchdog};
 use crate::clock::Moment;
 use crate::procfs;
+
+/// How long an idle guard keeps the job's group ready. That takes a zombie, which monitors count.
+const KEEP_GROUP_FOR: Duration = Duration::from_secs(10);
 
 /// The whole life of a guard. It starts with every signal blocked, and keeps them so.
 pub fn run(launch: JobStart, cronlock: Pid, channel: &Channel<Event, Order>) {
@@ -79,14 +82,8 @@ impl<'a> Guard<'a> {
         let mut alarms = Alarms::new()?;
         let tripwire = Tripwire::new()?;
         let environment = own_environment()?;
-        let assignment = loop {
-            match channel.receive_assignment() {
-                Ok(assignment) => break assignment,
-                Err(error) if error.kind() == ErrorKind::WouldBlock && getppid() == cronlock => {
-                    alarms.wait(None, Some(channel))?;
-                }
-                Err(_) => return Ok(None),
-            }
+        let Some((assignment, placeholder)) = await_assignment(&alarms, cronlock, channel)? else {
+            return Ok(None);
         };
         // The name comes before the look at our parent. So whoever sees that cronlock is dead, and
         // then finds no guard by that name, knows that no job will start.
@@ -96,7 +93,7 @@ impl<'a> Guard<'a> {
         if let Some(moment) = watchdog.die_by() {
             alarms.die_by(moment)?;
         }
-        let (group, placeholder) = (getpid(), vacate_group()?);
+        let group = getpid();
         let command = launch.spawn(&assignment, &environment, group, &tripwire)?;
         drop(placeholder);
         channel.send(&Event::Started(command));
@@ -219,10 +216,34 @@ impl<'a> Guard<'a> {
     }
 }
 
+/// Also gives the placeholder of the job's group. `None` if cronlock is gone, or has no job for us.
+fn await_assignment(
+    alarms: &Alarms,
+    cronlock: Pid,
+    channel: &Channel<Event, Order>,
+) -> nix::Result<Option<(Assignment<String>, Zombie)>> {
+    let (mut placeholder, keep_until) = (None, Moment::now() + KEEP_GROUP_FOR);
+    loop {
+        match channel.receive_assignment() {
+            Ok(assignment) => return Ok(Some((assignment, placeholder.map_or_else(vacate_group, Ok)?))),
+            Err(error) if error.kind() == ErrorKind::WouldBlock && getppid() == cronlock => {}
+            Err(_) => return Ok(None),
+        }
+        if Moment::now() >= keep_until {
+            placeholder = None;
+        } else if placeholder.is_none() {
+            placeholder = Some(vacate_group()?);
+        }
+        alarms.wait(placeholder.as_ref().map(|_| keep_until), Some(channel))?;
+    }
+}
+
 /// Leaves our process group, so that a job that KILLs its own group does not kill us. A group lasts
 /// only while it has a member, so one child stays behind until the command has joined. A new group
 /// takes the id of its first member, and ours is taken, so another child founds the one we move to.
 fn vacate_group() -> nix::Result<Zombie> {
+    // We may have left it before.
+    setpgid(getpid(), getpid())?;
     let (placeholder, founder) = (Zombie::new()?, Zombie::new()?);
     setpgid(founder.0, founder.0)?;
     setpgid(getpid(), founder.0)?;

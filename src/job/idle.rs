@@ -46,10 +46,8 @@ impl<'a> IdleGuard<'a> {
 
 impl Drop for IdleGuard<'_> {
     fn drop(&mut self) {
-        // Its id is surely its own only until it is reaped.
-        let is_unreaped = self.supervisor.guards.borrow().iter().any(|guard| Rc::ptr_eq(guard, &self.guard));
-        if is_unreaped && !self.guard.has_job.get() {
-            sys::kill(self.guard.pid.as_raw(), libc::SIGKILL);
+        if !self.guard.has_job.get() {
+            self.guard.channel.get_ref().dismiss();
         }
     }
 }

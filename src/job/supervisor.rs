@@ -12,7 +12,7 @@ use libc::{
 use nix::sys::prctl;
 use nix::sys::signal::{SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::waitpid;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgid, getpid, getppid};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
@@ -193,7 +193,9 @@ impl Drop for Supervisor {
     /// A container's PID 1 may never reap what we leave.
     fn drop(&mut self) {
         for guard in self.guards.take().iter().filter(|guard| !guard.has_job.get()) {
-            let _ = waitpid(guard.pid, None);
+            while let Ok(WaitStatus::Stopped(..)) = waitpid(guard.pid, Some(WaitPidFlag::WUNTRACED)) {
+                sys::kill(guard.pid.as_raw(), SIGCONT);
+            }
         }
     }
 }
