@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
@@ -81,7 +82,7 @@ pub type Notifier = Arc<Notify>;
 pub type LeaseId = Uuid;
 
 /// Names one commit of one key. It is not used again, even by a store that lost its data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version(pub i64);
 
 impl Version {
@@ -95,7 +96,7 @@ impl Version {
 }
 
 /// A key at one instant.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub version: Version,
     /// The store's clock.

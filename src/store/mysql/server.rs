@@ -19,8 +19,9 @@ pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
         MysqlAddress::Socket(path) => path.clone(),
         MysqlAddress::Tcp(host, port) => format!("{host}:{port}"),
     };
-    let leases = format!("{:?}", (&server, &settings.user, &settings.database, &access.namespace));
-    let sharing = Sharing { server, leases };
+    let MysqlSettings { user, database, mode, .. } = &settings;
+    let tables = format!("{:?}", (&server, user, database, mode, single_writer, &access.namespace));
+    let sharing = Sharing { server, tables };
     let login = Arc::new(MysqlLogin::new(settings)?);
     let pins = Arc::new(Pins::new(login.clone(), access.timing.lease.ttl));
     Ok(blocking::opener(

@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::post::{FULL, MarkQuestion, WakeMark, is_ours};
+use super::post::{is_ours, most_visitors};
+use super::question::{FULL, MarkQuestion, WakeMark};
 use crate::store::interface::{Fault, LeaseId, Result};
 
 /// When the server is this late, watchers are told that there is no news. They then know that
@@ -76,15 +76,13 @@ impl Lookout {
 
     async fn receive(&self, post: Option<UnixListener>) {
         let Some(post) = post else { return pending().await };
-        // Our own run must never lack a descriptor.
-        let room = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4);
         let mut watchers = FuturesUnordered::new();
         loop {
             tokio::select! {
                 Some(_) = watchers.next() => {}
                 arrival = post.accept() => match arrival {
                     Ok((stream, _)) if !is_ours(&stream) => {}
-                    Ok((stream, _)) if watchers.len() < room.try_into().unwrap_or(usize::MAX) => {
+                    Ok((stream, _)) if watchers.len() < most_visitors() => {
                         watchers.push(self.answer(stream));
                     }
                     Ok((mut stream, _)) => drop(stream.write_u32(FULL).await),

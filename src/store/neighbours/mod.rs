@@ -5,5 +5,7 @@
 
 pub mod lookout;
 mod post;
+mod question;
 pub mod seats;
+pub mod shared_read;
 pub mod watcher;

@@ -36,6 +36,27 @@ pub enum SeatRow {
     Idlers,
 }
 
+/// Where a call queues if it needs a login, and for how long.
+#[derive(Clone, Copy)]
+pub struct SeatTurn {
+    row: SeatRow,
+    /// It then logs in without a seat. The time is random, so that a crowd does not do so all at once.
+    pub until: Instant,
+    /// No call queues past this, and one that has had no answer by then is overdue.
+    pub limit: Instant,
+}
+
+impl SeatTurn {
+    pub fn within(row: SeatRow, longest: Duration) -> Self {
+        let now = Instant::now();
+        Self { row, until: now + longest.mul_f64(0.6 + 0.35 * fastrand::f64()), limit: now + longest }
+    }
+
+    pub fn at_once(self) -> Self {
+        Self { until: Instant::now(), ..self }
+    }
+}
+
 /// One connection's dealings with the seats of its server.
 pub struct SeatPass {
     first_byte: libc::off_t,
@@ -60,11 +81,14 @@ impl SeatPass {
         }
     }
 
-    /// Waits for a seat, and goes on without one after `patience`. Returns whether the connection
-    /// is still wanted.
-    pub fn enter(&self, row: SeatRow, patience: Duration) -> bool {
+    pub fn would_queue(&self, turn: SeatTurn) -> bool {
+        matches!(self.free_seat(turn.row), Ok(None))
+    }
+
+    /// Waits for a seat. Returns whether the connection is still wanted.
+    pub fn enter(&self, SeatTurn { row, until, .. }: SeatTurn) -> bool {
         let seat = match self.free_seat(row) {
-            Ok(None) => self.queue(row, Instant::now() + patience),
+            Ok(None) => self.queue(row, until),
             found => found.ok().flatten(),
         };
         let mut state = self.state();

@@ -4,12 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, duplex};
+use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lookout::{self, ANSWER_ANYWAY_AFTER, MarkSource};
-use super::post::{FULL, MarkQuestion, NO_MARK, Post, WakeMark};
+use super::post::Post;
+use super::question::{FULL, MarkQuestion, NO_MARK, WakeMark};
 use crate::store::interface::{LeaseId, Notifier};
 
 /// Polls this far apart cost a login each and keep no connection. A stop still takes under 2 s.
@@ -29,10 +31,10 @@ pub struct LeaseWatch {
 }
 
 impl LeaseWatch {
-    /// All who name the same `leases` get the same marks from their `source`.
+    /// All who name the same `tables` get the same marks from their `source`.
     /// Needs a [`tokio::task::LocalSet`].
     pub fn start(
-        leases: String,
+        tables: String,
         lease: LeaseId,
         notifier: Notifier,
         mut source: impl MarkSource + 'static,
@@ -40,7 +42,7 @@ impl LeaseWatch {
         let (ahead, now) = (watch::Sender::new(None), Instant::now());
         let mut watcher =
             MarkWatcher { lease, notifier, ahead: ahead.subscribe(), known: NO_MARK, heard: now, moved: now };
-        Self { ahead, task: spawn_local(async move { watcher.run(&leases, &mut source).await }) }
+        Self { ahead, task: spawn_local(async move { watcher.run(&tables, &mut source).await }) }
     }
 
     pub fn set_place(&self, ahead: Option<usize>) {
@@ -67,12 +69,12 @@ struct MarkWatcher {
 
 impl MarkWatcher {
     /// Moves on from a post that is frozen, full or another user's. After the last it polls alone.
-    async fn run(&mut self, leases: &str, source: &mut impl MarkSource) {
+    async fn run(&mut self, tables: &str, source: &mut impl MarkSource) {
         // Two tries for each post, since a lookout may be just coming or going.
         let mut tries = 0;
         loop {
-            let post = Post::new(leases, tries / 2);
-            let listener = post.take().ok();
+            let post = Post::new("lookout", &format!("{} {tables}", tries / 2));
+            let listener = post.take().and_then(UnixListener::from_std).ok();
             if listener.is_some() || tries / 2 >= POSTS {
                 let (ours, theirs) = duplex(1024);
                 tokio::select! {

@@ -150,11 +150,13 @@ impl Server for PostgresServer {
     const IDLE_LIMIT: Option<Duration> = Some(Duration::from_secs(1));
 
     fn sharing(&self) -> Option<Sharing> {
-        let PostgresSettings { targets, user, database, schema, options, .. } = &self.settings;
+        let PostgresSettings { targets, user, database, schema, options, mode, single_writer, .. } =
+            &self.settings;
         let server = format!("{targets:?}");
         // The user and the options can choose the schema too.
-        let leases = format!("{:?}", (&server, user, database, schema, options, &self.namespace));
-        Some(Sharing { server, leases })
+        let tables =
+            format!("{:?}", (&server, user, database, schema, options, mode, single_writer, &self.namespace));
+        Some(Sharing { server, tables })
     }
 
     fn connect(&self, attempt: usize) -> Result<Postgres> {

@@ -9,12 +9,13 @@ use cronlock::timing::Timing;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
+use tokio::time::sleep;
 
 use super::super::any_sql::{acquiring, lease};
 use crate::servers::mysql::Mysql;
 use crate::servers::postgres::{Postgres, with_pooler};
 use crate::support::cli::Site;
-use crate::support::relay::{Condition, Relay};
+use crate::support::relay::{Condition, Mishap, Relay};
 use crate::support::store::{access, open, patiently, read, write};
 use crate::support::{DEADLINE, block_on, unique, wait_until};
 
@@ -126,6 +127,28 @@ fn a_holder_hears_through_a_neighbour_and_past_a_frozen_one() {
     neighbour.wait().exits(76);
 }
 
+fn open_with_timeout(url: &str, timeout: Duration) -> Box<dyn Store> {
+    opener(url, &Access { timing: Timing::new(timeout, DEADLINE), ..access("n") }).unwrap()()
+}
+
+/// Silences the relay, and has logins hang in all the newcomers' seats for as long as the result lives.
+fn take_every_seat(server: &Postgres, relay: &Relay) -> impl Sized + use<> {
+    // A silent relay lets each connection through to the server, and then nothing more.
+    let established = format!(":{:04X} 01", server.port);
+    let connected = || fs::read_to_string("/proc/net/tcp").unwrap().matches(&established).count();
+    wait_until("every store to hang up", || connected() == 0);
+    relay.set(Condition::Silent);
+    let url = relay.reroute(&server.url());
+    let hang = |number: u32| {
+        let mut store = open_with_timeout(&url, DEADLINE * 10);
+        async move { store.read(&number.to_string(), &[]).await }
+    };
+    let mut hanging = Box::pin(join_all((0..8).map(hang)));
+    assert!((&mut hanging).now_or_never().is_none());
+    wait_until("every seat to be taken", || connected() >= 8);
+    hanging
+}
+
 #[test]
 #[ignore = "needs a server: see tests/run.sh"]
 fn logins_that_hang_keep_nobody_out() {
@@ -135,22 +158,40 @@ fn logins_that_hang_keep_nobody_out() {
     block_on(async {
         let (holder, lease) = (&mut *open(&url, "n"), lease());
         write(holder, "k", acquiring(lease)).await;
-        let connections = || server.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'");
-        wait_until("the holder to hang up", || connections() == "0");
-
-        relay.set(Condition::Silent);
-        let forever = Access { timing: Timing::new(DEADLINE * 10, DEADLINE), ..access("n") };
-        let mut stuck: Vec<_> = (0..8).map(|_| opener(&url, &forever).unwrap()()).collect();
-        let mut hanging = Box::pin(join_all(stuck.iter_mut().map(|store| store.read("k", &[]))));
-        assert!((&mut hanging).now_or_never().is_none());
-        // A silent relay lets each connection through to the server, and then nothing more.
-        let port = format!(":{:04X} 01", server.port);
-        let connected = || fs::read_to_string("/proc/net/tcp").unwrap().matches(&port).count();
-        wait_until("every seat to be taken", || connected() >= 8);
+        let _hanging = take_every_seat(&server, &relay);
         relay.set(Condition::Clear);
-
         assert_eq!(holder.renew("k", lease).await, Ok(Renewal::Kept(lease.ttl)));
-        let hasty = Access { timing: Timing::new(Duration::from_secs(1), DEADLINE), ..access("n") };
-        read(&mut *opener(&url, &hasty).unwrap()(), "k", &[]).await;
+        read(&mut *open_with_timeout(&url, Duration::from_secs(2)), "k", &[]).await;
+    });
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn a_crowd_shares_a_read_but_none_that_began_before_its_call() {
+    let server = Postgres::new();
+    let relay = Relay::to(&[server.port]);
+    let url = relay.reroute(&server.url());
+    let newcomer = async |timeout| read(&mut *open_with_timeout(&url, timeout), "crowded", &["e"]).await;
+    block_on(async {
+        let (writer, [old, new]) = (&mut *open(&server.url(), "n"), [lease(), lease()]);
+        write(writer, "crowded", acquiring(old)).await;
+        let hanging = take_every_seat(&server, &relay);
+        // The first runs out of patience soon, and reads for all.
+        let timeouts = [Duration::from_secs(4)].into_iter().chain([DEADLINE; 19]);
+        let mut crowd = Box::pin(join_all(timeouts.map(newcomer)));
+        assert!((&mut crowd).now_or_never().is_none());
+        relay.trap("crowded", Mishap::Delay(Duration::from_millis(500)));
+        relay.set(Condition::Clear);
+        let latecomer = async {
+            while !relay.trap_was_sprung() {
+                sleep(Duration::from_millis(2)).await;
+            }
+            let version = write(writer, "crowded", acquiring(new)).await;
+            drop(hanging);
+            assert_eq!(newcomer(DEADLINE).await.version, version);
+        };
+        let (seen, ()) = tokio::join!(crowd, latecomer);
+        assert!(seen[0].time_left.contains_key(&old.id) && seen[0].entries.contains_key("e"));
+        assert!(seen.iter().all(|one| format!("{one:?}") == format!("{:?}", seen[0])));
     });
 }

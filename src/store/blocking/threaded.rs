@@ -1,14 +1,10 @@
-//! Makes a [`Store`] of a driver that blocks, and that may block for ever.
-//!
-//! Each connection lives on a thread of its own. A call that gets no answer in time is repeated
-//! on a new connection while the old one goes on waiting, and the first answer wins. So a dead
-//! connection costs little time, and a slow server is not mistaken for a dead one.
+//! The store itself: its calls, their repeats, and its watch.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -16,79 +12,20 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::access::{Access, Opener};
-use super::neighbours::lookout::{MarkSource, WakeMarks};
-use super::neighbours::seats::{SeatPass, SeatRow};
-use super::neighbours::watcher::LeaseWatch;
-use super::panics;
-use super::{
-    Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Renewal, Result, Seal, Snapshot,
-    Store, Version,
+use super::driver::{Driver, Server, Sharing};
+use super::thread::{DriverCall, DriverThread};
+use crate::store::neighbours::lookout::{MarkSource, WakeMarks};
+use crate::store::neighbours::seats::{SeatPass, SeatRow, SeatTurn};
+use crate::store::neighbours::shared_read::{self, ReadRole};
+use crate::store::neighbours::watcher::LeaseWatch;
+use crate::store::{
+    Access, Change, Commit, Fault, Finding, KeyPage, Lease, LeaseId, Notifier, Opener, Renewal, Result, Seal,
+    Snapshot, Store, Version, panics,
 };
 use crate::timing::{LeaseTiming, Timing};
 
 const MAX_TRIES_AT_ONCE: usize = 16;
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_millis(200);
-
-/// One connection. The methods are those of [`Store`]. After an error it is dropped.
-pub trait Driver {
-    fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot>;
-    fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit>;
-    fn renew(&mut self, key: &str, lease: Lease) -> Result<Renewal>;
-    fn erase(&mut self, key: &str, version: Version) -> Result<bool>;
-    fn list(&mut self, from: &str) -> Result<KeyPage>;
-    fn peek(&mut self, keys: &[String]) -> Result<Vec<(String, Snapshot)>>;
-    fn inspect(&mut self) -> Result<Vec<Finding>>;
-
-    fn set_seal(&mut self, _seal: Option<&Seal>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Asked each time that [`Server::IDLE_LIMIT`] passes without a call.
-    fn may_hang_up(&mut self) -> bool {
-        true
-    }
-
-    /// Calls `notify` once it is listening, and again whenever a commit wakes the lease, until
-    /// `notify` returns false. A commit that wakes a lease and also ends it still notifies.
-    fn listen(&mut self, _key: &str, _lease: LeaseId, _notify: &dyn Fn() -> bool) -> Result<()> {
-        Ok(())
-    }
-
-    /// What a server with [`Server::sharing`] has in place of `listen`.
-    fn wake_marks(&mut self) -> Result<WakeMarks> {
-        Ok(WakeMarks::new())
-    }
-}
-
-/// A server, and how to reach it.
-pub trait Server: Send + Sync + 'static {
-    type Driver: Driver;
-
-    /// Whether [`Driver::listen`] works.
-    const LISTENS: bool = false;
-
-    /// Hang up after this long without a call, where connections are scarce.
-    const IDLE_LIMIT: Option<Duration> = None;
-
-    /// Given by a server whose connections are so scarce that the processes of a host take turns.
-    fn sharing(&self) -> Option<Sharing> {
-        None
-    }
-
-    /// `attempt` counts the connections made so far. A server with several addresses starts at
-    /// a different one each time, since the last may be hanging.
-    fn connect(&self, attempt: usize) -> Result<Self::Driver>;
-}
-
-/// Names by which the processes of one host find each other. Neither holds a secret.
-#[derive(Clone)]
-pub struct Sharing {
-    /// Those that name the same one share a few connections to it.
-    pub server: String,
-    /// Those that name the same ones have one process poll them for wakes.
-    pub leases: String,
-}
 
 pub fn opener<S: Server>(server: S, access: &Access) -> Opener {
     let (server, timing) = (Arc::new(server), access.timing);
@@ -108,23 +45,6 @@ struct Threaded<S: Server> {
     /// The listening thread ends when it finds this gone.
     watch: Option<Arc<()>>,
     shared_watch: Option<LeaseWatch>,
-}
-
-/// Given the driver, or the reason why there is none. Returns whether the driver is still good.
-type DriverCall<D> = Box<dyn FnOnce(Result<&mut D>) -> bool + Send>;
-
-/// A call, and where and how long to queue if it needs a login.
-type SeatedCall<D> = (DriverCall<D>, SeatRow, Duration);
-
-struct DriverThread<D> {
-    calls: mpsc::Sender<SeatedCall<D>>,
-    pass: Option<Arc<SeatPass>>,
-}
-
-impl<D> Drop for DriverThread<D> {
-    fn drop(&mut self) {
-        self.pass.iter().for_each(|pass| pass.revoke());
-    }
 }
 
 impl<S: Server> Threaded<S> {
@@ -147,6 +67,15 @@ impl<S: Server> Threaded<S> {
         hedge_after: Duration,
         work: impl Fn(&mut S::Driver) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
+        self.call_in(self.turn(), hedge_after, work).await
+    }
+
+    async fn call_in<T: Send + 'static>(
+        &mut self,
+        turn: SeatTurn,
+        hedge_after: Duration,
+        work: impl Fn(&mut S::Driver) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
         let work = Arc::new(work);
         let mut tries = FuturesUnordered::new();
         while tries.len() < MAX_TRIES_AT_ONCE {
@@ -159,15 +88,13 @@ impl<S: Server> Threaded<S> {
                 let good = result.is_ok();
                 reply.send(result).is_ok() && good
             });
-            let (row, patience) = self.place_to_queue();
-            let _ =
-                connection.calls.send((call, row, if tries.is_empty() { patience } else { Duration::ZERO }));
+            connection.send(call, if tries.is_empty() { turn } else { turn.at_once() });
             let pass = connection.pass.clone();
             tries.push(async { (answer.await, connection) });
             while let Some((answer, connection)) = tokio::select! {
                 biased;
                 next = tries.next() => next,
-                () = time_to_hedge(hedge_after, pass.as_deref()) => None,
+                () = time_to_hedge(hedge_after, pass.as_deref(), turn) => None,
             } {
                 match answer.unwrap_or_else(|_| Err(Fault::unreachable("the driver stopped"))) {
                     Ok(value) => {
@@ -183,81 +110,25 @@ impl<S: Server> Threaded<S> {
         Err(Fault::unreachable("no answer"))
     }
 
-    /// The patience is random, so that a crowd that runs out of it does not log in all at once.
-    fn place_to_queue(&self) -> (SeatRow, Duration) {
+    fn turn(&self) -> SeatTurn {
         let queue_for_login = self.timing.give_up_after / 20 * 17;
-        let (row, longest) = match self.has_answered {
-            false => (SeatRow::Newcomers, queue_for_login),
-            true => (SeatRow::Regulars, queue_for_login.min(self.timing.lease.renew_at)),
-        };
-        (row, longest.mul_f64(0.6 + 0.4 * fastrand::f64()))
+        match self.has_answered {
+            false => SeatTurn::within(SeatRow::Newcomers, queue_for_login),
+            true => SeatTurn::within(SeatRow::Regulars, queue_for_login.min(self.timing.lease.renew_at)),
+        }
     }
 
     fn connect(&mut self) -> Result<DriverThread<S::Driver>> {
-        let (sender, calls) = mpsc::channel();
-        let pass = self.sharing.as_ref().map(|sharing| Arc::new(SeatPass::new(&sharing.server)));
-        let connection = DriverThread { calls: sender, pass: pass.clone() };
-        let (server, attempt) = (self.server.clone(), self.attempts);
         self.attempts += 1;
-        thread::Builder::new()
-            .spawn(move || serve(&*server, attempt, &calls, pass.as_deref()))
-            .map_err(|error| Fault::unreachable(format!("cannot start a thread: {error}")))?;
-        Ok(connection)
+        DriverThread::start(self.server.clone(), self.attempts - 1, self.sharing.as_ref())
     }
 }
 
 /// Time spent in a queue on this host is no sign of a dead connection.
-async fn time_to_hedge(hedge_after: Duration, pass: Option<&SeatPass>) {
+async fn time_to_hedge(hedge_after: Duration, pass: Option<&SeatPass>, turn: SeatTurn) {
     sleep(hedge_after).await;
-    while pass.is_some_and(|pass| pass.has_queued_within(hedge_after)) {
-        sleep(hedge_after / 8).await;
-    }
-}
-
-fn serve<S: Server>(
-    server: &S,
-    attempt: usize,
-    calls: &mpsc::Receiver<SeatedCall<S::Driver>>,
-    pass: Option<&SeatPass>,
-) {
-    // Dropping a connection runs the driver's code too.
-    panics::mark_driver_thread();
-    while let Ok((first, row, patience)) = calls.recv() {
-        if pass.is_some_and(|pass| !pass.enter(row, patience)) {
-            return;
-        }
-        let mut driver = panics::contain(|| server.connect(attempt));
-        let (mut next, mut made) = (Some(first), 0);
-        while let Some(call) = next {
-            if !call(driver.as_mut().map_err(|fault| fault.clone())) {
-                return;
-            }
-            made += 1;
-            next = driver.as_mut().ok().and_then(|driver| next_call::<S>(driver, calls, pass, made));
-        }
-        pass.iter().for_each(|pass| pass.leave());
-    }
-}
-
-/// `None` once it is time to hang up.
-fn next_call<S: Server>(
-    driver: &mut S::Driver,
-    calls: &mpsc::Receiver<SeatedCall<S::Driver>>,
-    pass: Option<&SeatPass>,
-    made: usize,
-) -> Option<DriverCall<S::Driver>> {
-    if let Some(pass) = pass {
-        match calls.recv_timeout(pass.linger_after(made)) {
-            Err(mpsc::RecvTimeoutError::Timeout) if pass.may_idle() => {}
-            call => return Some(call.ok()?.0),
-        }
-    }
-    let Some(limit) = S::IDLE_LIMIT else { return Some(calls.recv().ok()?.0) };
-    loop {
-        match calls.recv_timeout(limit) {
-            Err(mpsc::RecvTimeoutError::Timeout) if !driver.may_hang_up() => {}
-            call => return Some(call.ok()?.0),
-        }
+    while pass.is_some_and(|pass| pass.has_queued_within(hedge_after)) && Instant::now() < turn.limit {
+        sleep(hedge_after / 32).await;
     }
 }
 
@@ -285,7 +156,25 @@ fn keep_listening<S: Server>(
 impl<S: Server> Store for Threaded<S> {
     async fn read(&mut self, key: &str, names: &[String]) -> Result<Snapshot> {
         let (key, names) = (key.to_owned(), names.to_vec());
-        self.call(self.hedge_reads_after, move |driver| driver.read(&key, &names)).await
+        let turn = self.turn();
+        let role = match self.sharing.as_ref().filter(|_| !self.has_answered) {
+            Some(Sharing { server, tables }) => shared_read::meet(server, tables, &key, &names, turn).await,
+            None => ReadRole::Alone,
+        };
+        let desk = match role {
+            ReadRole::Served(snapshot) => return Ok(snapshot),
+            ReadRole::Reader(desk) => Some(Arc::new(desk)),
+            ReadRole::Alone => None,
+        };
+        // A try that hangs must not keep the desk.
+        let open_desk = desk.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let read = move |driver: &mut S::Driver| {
+            let gathered = open_desk.upgrade().map_or(0, |desk| desk.gather());
+            Ok((gathered, driver.read(&key, &names)?))
+        };
+        let (gathered, snapshot) = self.call_in(turn, self.hedge_reads_after, read).await?;
+        desk.iter().for_each(|desk| desk.tell(gathered, &snapshot));
+        Ok(snapshot)
     }
 
     async fn commit(&mut self, key: &str, version: Version, change: &Change) -> Result<Commit> {
@@ -332,10 +221,10 @@ impl<S: Server> Store for Threaded<S> {
     }
 
     fn watch(&mut self, key: &str, lease: LeaseId, notifier: Notifier) -> bool {
-        if let Some(Sharing { leases, .. }) = &self.sharing {
+        if let Some(Sharing { tables, .. }) = &self.sharing {
             // A host has only one lookout, which needs no seat.
             let source = Self::new(self.server.clone(), self.timing, None);
-            self.shared_watch = Some(LeaseWatch::start(leases.clone(), lease, notifier, source));
+            self.shared_watch = Some(LeaseWatch::start(tables.clone(), lease, notifier, source));
             return false;
         }
         if !S::LISTENS {
