@@ -21,6 +21,8 @@ const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
 const LONGEST_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest pause between two tries at a renewal.
 const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_millis(250);
+/// However long the timeout, as those ahead may all be frozen.
+const LONGEST_QUEUE_FOR_LOGIN: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
@@ -31,6 +33,8 @@ pub struct Timing {
     /// The same for a lone server that starts a process for each login. When it is slow it is more
     /// often crowded than gone, and a second login only adds to the crowd.
     pub hedge_costly_login_after: Duration,
+    /// A call waits at most this long for its turn to log in, and then logs in out of turn.
+    pub queue_for_login: Duration,
     /// A member of a quorum with no answer for this long has no say in that call.
     pub drop_member_after: Duration,
     /// A store of a fallback with no answer for this long counts as down.
@@ -47,11 +51,18 @@ impl Timing {
             give_up_after: connect_timeout,
             hedge_after: connect_timeout / 4,
             hedge_costly_login_after: connect_timeout / 2,
+            queue_for_login: (connect_timeout / 20 * 17).min(LONGEST_QUEUE_FOR_LOGIN),
             drop_member_after: connect_timeout / 2,
             pass_over_after: connect_timeout / 4,
             inspect_within: connect_timeout / 4,
             lease: LeaseTiming::of(ttl),
         }
+    }
+
+    /// For a store of a quorum or a fallback, which must not count as down for a queue on this host.
+    pub fn for_member(self) -> Self {
+        let queue_for_login = self.pass_over_after.min(self.lease.pass_over_after) / 2;
+        Self { queue_for_login: queue_for_login.min(self.queue_for_login), ..self }
     }
 }
 
@@ -75,7 +86,9 @@ pub struct LeaseTiming {
     pub retry_pause: Duration,
     /// Takes the place of [`Timing::hedge_after`] for a holder, where it is shorter.
     pub hedge_after: Duration,
-    /// The same for a session, which must be resumed on the new connection before it can be used.
+    /// Takes the place of [`Timing::queue_for_login`] once there may be a lease, where it is shorter.
+    pub queue_for_login: Duration,
+    /// The same as `hedge_after` for a session, which must be resumed on the new connection before it can be used.
     pub hedge_session_after: Duration,
     /// Takes the place of [`Timing::pass_over_after`] for a holder, where it is shorter.
     pub pass_over_after: Duration,
@@ -92,6 +105,7 @@ impl LeaseTiming {
             ttl,
             retry_pause: (ttl / 60).min(LONGEST_RENEWAL_PAUSE),
             hedge_after: ttl / 20,
+            queue_for_login: ttl / 6,
             hedge_session_after: ttl / 30,
             pass_over_after: ttl / 8,
         }
@@ -230,6 +244,14 @@ mod tests {
     fn a_holder_can_wait_for_a_hung_store_of_a_fallback_in_every_call() {
         for lease in leases() {
             assert!(lease.renew_at + lease.pass_over_after * 3 < lease.term_at, "{lease:?}");
+        }
+    }
+
+    /// The renewal and the read after it may each need a login.
+    #[test]
+    fn a_holder_can_queue_for_every_login() {
+        for lease in leases() {
+            assert!(lease.renew_at + lease.queue_for_login * 3 < lease.term_at, "{lease:?}");
         }
     }
 

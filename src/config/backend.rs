@@ -53,6 +53,9 @@ impl Backend {
             password: None,
             timing: Timing::new(options.connect_timeout, ttl),
         };
+        if options.backend.len() > 1 || !options.fallback.is_empty() {
+            access.timing = access.timing.for_member();
+        }
 
         let backends = options.backend.iter().map(String::as_str).chain(is_unchosen.then_some(LOCAL));
         let urls = backends

@@ -5,6 +5,7 @@ mod growth;
 mod holding;
 mod one_run;
 mod scale;
+mod sql;
 
 // The tests' own servers and helpers, of which this needs only some.
 #[path = "../it/servers/mod.rs"]
@@ -30,6 +31,10 @@ const SECTIONS: &[(&str, fn())] = &[
     ("crowd", scale::crowd),
     ("waiters", growth::waiters),
     ("slots", growth::slots),
+    ("sql-queue", sql::long_queue),
+    ("sql-stop", sql::stop),
+    ("sql-rush", sql::rush_hour),
+    ("sql-crowd", sql::contenders),
     ("shards", scale::shards),
     ("failures", growth::failed_shards),
     ("keys", scale::many_keys),

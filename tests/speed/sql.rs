@@ -96,7 +96,7 @@ pub fn rush_hour() {
     thread::scope(|scope| {
         let application = scope.spawn(application);
         let [start, end] = ["start", "end"].map(|name| File::create(site.path(name)).unwrap());
-        [&start, &end].map(|gate| gate.lock().unwrap());
+        start.lock().and(end.lock()).unwrap();
         let job = |n| {
             let run = format!("'{}' run --key k{n} -c 'echo up >> log; flock -s end true'", release());
             site.spawn(&mut command(&site, &format!("/bin/sh -c \"flock -s start true; exec {run}\"")))
@@ -108,7 +108,8 @@ pub fn rush_hour() {
         let taken = began.elapsed();
         sleep(Duration::from_secs(12));
         drop(end);
-        let clean = jobs.into_iter().map(Running::wait).filter(|job| job.code() == 0 && job.stderr.is_empty());
+        let clean =
+            jobs.into_iter().map(Running::wait).filter(|job| job.code() == 0 && job.stderr.is_empty());
         println!("500 jobs started in {taken:.1?}, and {} ended cleanly", clean.count());
         is_over.store(true, Ordering::Relaxed);
         let counts = application.join().unwrap();

@@ -266,6 +266,7 @@ impl<'a> Contender<'a> {
         if self.now().since(sent) > LeaseTiming::of(granted).admit_by {
             return Err(Fault::unreachable("answers take over half the TTL; raise --ttl"));
         }
+        self.link.store.set_place(None);
         let watch = self.watch.take().filter(|watch| watch.lease == self.candidate.run_id);
         let notifier = watch.map(|watch| watch.notifier);
         Ok(Step::End(End::Admitted(Box::new(txn), Deadline::after(sent, granted), notifier)))

@@ -18,6 +18,8 @@ use crate::timing::LONGEST_TTL;
 /// More than any store adds to a TTL when it rounds it.
 const ROUNDING: Duration = Duration::from_secs(2);
 const RESTING_CLAIMS_IN_STATE: usize = 3;
+/// A login takes as long as two or three hand-overs between short jobs.
+const WAITERS_TOLD_EARLY: usize = 4;
 /// ZooKeeper takes 1 MiB in a commit, the least of any store. The rest of that is for a release's
 /// record and output, so that a full key can always be emptied.
 const FULL_STATE_BYTES: usize = 850_000;
@@ -216,6 +218,14 @@ impl Txn {
         Ok(())
     }
 
+    /// The first few waiters, each time that somebody leaves.
+    fn soon(&self) -> Vec<LeaseId> {
+        let has_moved = matches!(self.lease, Some(LeaseChange::End(_)));
+        let queue = self.state.queue.iter().map(|waiter| waiter.run_id);
+        let waiters = queue.chain(self.tickets().map(|ticket| ticket.lease().id));
+        waiters.take(if has_moved { WAITERS_TOLD_EARLY } else { 0 }).collect()
+    }
+
     /// Gives the change to commit. What is left is the key as it will be once that is done.
     pub fn take_change(&mut self) -> Result<Change> {
         self.file_claims()?;
@@ -226,6 +236,7 @@ impl Txn {
         self.base_revision = above(self.base_revision, self.now).saturating_add(fastrand::u64(..1000));
         let mut change = Change {
             state: record::encode(&self.state, self.base_revision)?,
+            soon: self.soon(),
             lease: self.lease.take(),
             wake: mem::take(&mut self.wake),
             transient: mem::take(&mut self.transient),

@@ -111,10 +111,10 @@ impl<S: Server> Threaded<S> {
     }
 
     fn turn(&self) -> SeatTurn {
-        let queue_for_login = self.timing.give_up_after / 20 * 17;
+        let Timing { queue_for_login, lease, .. } = self.timing;
         match self.has_answered {
             false => SeatTurn::within(SeatRow::Newcomers, queue_for_login),
-            true => SeatTurn::within(SeatRow::Regulars, queue_for_login.min(self.timing.lease.renew_at)),
+            true => SeatTurn::within(SeatRow::Regulars, queue_for_login.min(lease.queue_for_login)),
         }
     }
 
@@ -225,7 +225,7 @@ impl<S: Server> Store for Threaded<S> {
             // A host has only one lookout, which needs no seat.
             let source = Self::new(self.server.clone(), self.timing, None);
             self.shared_watch = Some(LeaseWatch::start(tables.clone(), lease, notifier, source));
-            return false;
+            return true;
         }
         if !S::LISTENS {
             return false;

@@ -103,6 +103,7 @@ impl Contender<'_> {
         let (now, place) = (self.now(), self.candidate.waiters_ahead(txn));
         let moved = self.progress.filter(|(before, _)| *before == place).map_or(now, |(_, moved)| moved);
         self.progress = Some((place, moved));
+        self.link.store.set_place(place);
 
         let (renewed, ttl) = self.queued.unwrap_or((now, self.candidate.request.ttl));
         let renewal = (renewed + LeaseTiming::of(ttl).renew_at).since(now);

@@ -30,7 +30,7 @@ impl Watched {
     async fn start(url: &str, namespace: &str, ahead: Option<usize>) -> Self {
         let (mut store, lease, notifier) = (open(url, namespace), lease(), Notifier::default());
         write(&mut *store, &lease.id.to_string(), acquiring(lease)).await;
-        store.watch(&lease.id.to_string(), lease.id, notifier.clone());
+        assert!(store.watch(&lease.id.to_string(), lease.id, notifier.clone()));
         store.set_place(ahead);
         Self { store, lease, notifier }
     }
