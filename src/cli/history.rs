@@ -75,7 +75,7 @@ fn main(matches: &ArgMatches) -> Result<Status> {
     // Only as a flag does it filter. In the config it names this host.
     let node = matches.get_one::<String>("node").cloned();
     let is_filtered = failed || since.is_some() || node.is_some();
-    let search = Search { most, only_failures: failed, since, node };
+    let search = Search { most, only_failures: failed, since, node, only_recorded: false };
     let Listing { records, unreadable } = ask(matches, key.as_ref(), async |link, _| {
         if key.is_none() {
             return search_all(link, &search).await;

@@ -32,5 +32,5 @@ pub use self::problem::{Problem, ProblemKind, command_for, shell_word};
 pub use self::runs::{Listing, MOST_OF_ALL_KEYS, Record, Search, Since, search_all};
 pub use self::sighting::{REPORT_EVERY, Visit, forget_host};
 pub use self::steering::{Forgotten, LONGEST_REASON};
-pub use self::summary::{Activity, Paused, Progress, Summary, summaries};
-pub use self::view::{Survey, View, survey};
+pub use self::summary::{Activity, Paused, Progress, Summary};
+pub use self::view::{Survey, View};

@@ -1,13 +1,16 @@
 //! Steering a whole namespace: pausing every key, and draining hosts.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::hosts::HostSummary;
+use super::outline::Outline;
 use super::overview::Fleet;
-use super::view::survey;
+use super::view::{Survey, View, views_of};
 use crate::lock::rules::Edit;
-use crate::lock::{Drain, Key, Link, MAX_DRAINED, Orders, Pause, Run};
+use crate::lock::{Drain, Key, Link, MAX_DRAINED, Orders, Pause};
 use crate::store::retry::retry_until;
 use crate::store::{Fault, Result};
 
@@ -71,14 +74,20 @@ impl Link {
         Ok(was_drained)
     }
 
-    /// What a node is running, over all keys.
-    pub async fn runs_on(&mut self, node: &str) -> Result<Vec<(Key, Run)>> {
-        let mut runs = Vec::new();
-        for (key, view) in survey(&mut *self.store, self.timing.give_up_after).await? {
-            let holders = view.iter().flat_map(|view| view.state.running());
-            runs.extend(holders.filter(|it| it.run.node == node).map(|it| (key.clone(), it.run.clone())));
+    /// The keys that `node` is running.
+    pub async fn running_on(&mut self, node: &str) -> Result<Vec<Key>> {
+        let (mut survey, mut keys) = (Survey::begin(self).await?, Vec::new());
+        while let Some((key, view)) = survey.next(self).await? {
+            keys.extend(view.is_ok_and(|view| view.is_running_on(node)).then_some(key));
         }
-        Ok(runs)
+        Ok(keys)
+    }
+
+    /// The same, among `keys`.
+    pub async fn still_running_on(&mut self, node: &str, keys: &[Key]) -> Result<Vec<Key>> {
+        let mut views = views_of(self, keys.iter()).await?;
+        views.retain(|_, view| view.as_ref().is_ok_and(|view| view.is_running_on(node)));
+        Ok(views.into_keys().collect())
     }
 
     /// Changes the orders, and then copies them into every key.
@@ -100,7 +109,8 @@ impl Link {
     }
 
     pub(super) async fn spread(&mut self, orders: &Orders) -> Result<()> {
-        for (key, view) in survey(&mut *self.store, self.timing.give_up_after).await? {
+        let mut survey = Survey::begin(self).await?;
+        while let Some((key, view)) = survey.next(self).await? {
             // Nothing runs under a key that cannot be read.
             if view.is_err() {
                 continue;
@@ -127,23 +137,30 @@ impl Link {
     }
 }
 
+impl View {
+    fn is_running_on(&self, node: &str) -> bool {
+        self.state.running().any(|holder| holder.run.node == node)
+    }
+}
+
 impl Fleet {
     /// The jobs that `node` comes for, or ran last, and that no other working host comes for.
     pub fn stranded_by(&self, node: &str) -> Vec<Key> {
-        let mut stranded = Vec::new();
-        for job in &self.jobs {
-            let comers = self.hosts.iter().filter(|host| host.jobs.iter().any(|key| key == job.key.as_str()));
-            let ran_here = job
-                .holders
+        let jobs_of = |is_wanted: &dyn Fn(&HostSummary) -> bool| -> BTreeSet<&str> {
+            self.hosts
                 .iter()
-                .chain(&job.last)
-                .any(|it| it.run.node == node && it.run.firing().is_some());
-            let is_ours = ran_here || comers.clone().any(|host| host.node == node);
-            if is_ours && comers.clone().all(|host| host.drained.is_some() || host.silent) {
-                stranded.push(job.key.clone());
-            }
-        }
-        stranded
+                .filter(|host| is_wanted(host))
+                .flat_map(|host| &host.jobs)
+                .map(String::as_str)
+                .collect()
+        };
+        let ours = jobs_of(&|host| host.node == node);
+        let covered = jobs_of(&|host| host.drained.is_none() && !host.silent);
+        let is_stranded = |job: &&Outline| {
+            let ran_here = job.runs.iter().any(|run| *run.node == *node && run.has_firing);
+            (ran_here || ours.contains(job.key.as_str())) && !covered.contains(job.key.as_str())
+        };
+        self.outlines.iter().filter(is_stranded).map(|job| job.key.clone()).collect()
     }
 
     /// What has been ordered for the whole namespace, in a sentence each.

@@ -120,11 +120,18 @@ pub struct Search {
     pub only_failures: bool,
     pub since: Option<Since>,
     pub node: Option<String>,
+    /// Leaves out the firings that are overdue but not on record yet, which take long to count.
+    pub only_recorded: bool,
 }
 
 impl Search {
     pub fn latest(most: usize) -> Self {
-        Self { most, only_failures: false, since: None, node: None }
+        Self { most, only_failures: false, since: None, node: None, only_recorded: false }
+    }
+
+    /// An absent firing has no host.
+    fn wants_overdue(&self) -> bool {
+        !self.only_recorded && self.node.is_none()
     }
 
     fn earliest(&self, now: Timestamp) -> Timestamp {
@@ -197,7 +204,9 @@ impl Link {
             false => self.history_of(state, search.most, wanted).await?,
         };
         // Absent firings go on record only when a host comes again.
-        if let Some(absent) = overdue_firings(state, view.now).filter(wanted) {
+        if search.wants_overdue()
+            && let Some(absent) = overdue_firings(state, view.now).filter(wanted)
+        {
             runs.insert(runs.partition_point(|run| run.started > absent.started), absent);
             runs.truncate(search.most);
         }
@@ -262,7 +271,8 @@ impl View {
         let admitted = Timestamp::from_microsecond(token.cast_signed()).unwrap_or(self.now);
         let has_miss = tally.open_miss.is_some() || tally.recent.contains(&Outcome::Missed);
         // A firing counts as absent once its grace is over.
-        let calendar = calendar.as_ref().zip(overdue_at.filter(|time| *time < self.now));
+        let calendar =
+            calendar.as_ref().zip(overdue_at.filter(|time| *time < self.now && search.wants_overdue()));
         let absent = calendar.and_then(|(calendar, overdue_at)| {
             let grace = between(calendar.next?, overdue_at);
             calendar.timetable().at_or_before(self.now.checked_sub(grace).ok()?)

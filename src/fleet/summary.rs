@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::runs::Record;
-use super::view::{View, survey};
+use super::view::View;
 use crate::clock::{between, later, millis};
 use crate::lock::rules::worker::crash_loop;
 use crate::lock::{ClaimId, Key, Link, Outcome, Run, State};
-use crate::store::{Result, Store};
+use crate::store::Result;
 use crate::text::span;
 
 /// Firings are by the hosts' clocks, and the times that they are compared with are by the store's.
@@ -110,11 +110,6 @@ pub struct Paused {
     pub until: Option<Timestamp>,
     pub reason: Option<String>,
     pub breaker: bool,
-}
-
-/// Every key of the namespace, in order, from one scan.
-pub async fn summaries(store: &mut dyn Store, limit: Duration) -> Result<Vec<Summary>> {
-    Ok(survey(store, limit).await?.into_iter().map(|(key, view)| Summary::new(key, view)).collect())
 }
 
 /// `jobs` are in order of key.

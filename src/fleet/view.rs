@@ -26,10 +26,6 @@ impl View {
         }
         Ok(Self { state, now })
     }
-
-    fn is_running_on(&self, node: &str) -> bool {
-        self.state.running().any(|holder| holder.run.node == node)
-    }
 }
 
 /// A death that only our own read at `now` has found is on no record, so its time is not known.
@@ -53,17 +49,6 @@ impl Survey {
         }
         Ok(None)
     }
-}
-
-pub async fn survey(
-    store: &mut dyn crate::store::Store,
-    limit: std::time::Duration,
-) -> Result<Vec<(Key, Result<View>)>> {
-    let (mut scan, mut found) = (Scan::begin(store, limit).await?, Vec::new());
-    while let Some((key, snapshot)) = scan.next(store).await? {
-        found.extend(job_in(&key, snapshot));
-    }
-    Ok(found)
 }
 
 /// Those of `keys` that have been used, in few calls.
@@ -92,21 +77,5 @@ impl Link {
             .filter(|snapshot| snapshot.used_state().is_some())
             .map(View::of)
             .transpose()
-    }
-
-    /// The keys that `node` is running.
-    pub async fn running_on(&mut self, node: &str) -> Result<Vec<Key>> {
-        let (mut survey, mut keys) = (Survey::begin(self).await?, Vec::new());
-        while let Some((key, view)) = survey.next(self).await? {
-            keys.extend(view.is_ok_and(|view| view.is_running_on(node)).then_some(key));
-        }
-        Ok(keys)
-    }
-
-    /// The same, among `keys`.
-    pub async fn still_running_on(&mut self, node: &str, keys: &[Key]) -> Result<Vec<Key>> {
-        let mut views = views_of(self, keys.iter()).await?;
-        views.retain(|_, view| view.as_ref().is_ok_and(|view| view.is_running_on(node)));
-        Ok(views.into_keys().collect())
     }
 }

@@ -87,6 +87,7 @@ async fn history(reader: &Reader, request: &HttpRequest, key: Option<Key>) -> Re
         only_failures: parsed(request, "failed")?.unwrap_or(false),
         since: parsed(request, "since")?,
         node: request.parameter("node"),
+        only_recorded: false,
     };
     let find = async |link: &mut Link| match key {
         Some(_) => link.find_runs(&search).await,

@@ -26,6 +26,7 @@ const RECENT_RUNS: Search = Search {
     node: None,
     most: 2000,
     only_failures: false,
+    only_recorded: true,
     since: Some(Since::Ago(Duration::from_hours(8 * 24))),
 };
 

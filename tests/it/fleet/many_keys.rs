@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Server, age, assert_has, column, objects, report_host};
 use crate::servers::mysql::Mysql;
 use crate::servers::postgres::Postgres;
+use crate::servers::redis::Redis;
 use crate::support::block_on;
 use crate::support::cli::Site;
 use crate::support::store::{open, scan, try_url};
@@ -91,6 +92,30 @@ fn watch_tells_of_a_job_behind_many_others() {
     site.call("run --key y -- false").exits(1);
     site.call("run --key y -- true").ok();
     assert_eq!(pass(), json!(["failing"]));
+}
+
+#[test]
+fn a_drain_of_a_large_fleet_names_some_of_the_jobs_that_it_strands() {
+    let site = Site::local();
+    site.call("run --key k --node web --schedule @yearly -- true").ok();
+    copy_key(&site, 0..COPIES);
+    site.call("drain web").says(0, "job-0049 and 1051 more");
+    site.call("run --key job-1099 --node web -- true").says(75, "drained");
+}
+
+#[test]
+#[ignore = "needs a server: see tests/run.sh"]
+fn one_job_is_shown_without_reading_the_others() {
+    let redis = Redis::start(&[]);
+    redis.wait_until_settled();
+    let site = Site::at(&[redis.url()]);
+    site.call("run --key k -- true").ok();
+    copy_key(&site, 0..200);
+    redis.run::<()>(&["CONFIG", "RESETSTAT"]);
+    assert_has(&site.call("status job-0007").ok(), &["succeeded"]);
+    let stats: String = redis.run(&["INFO", "commandstats"]);
+    let calls = stats.split_once("cmdstat_hmget:calls=").and_then(|(_, rest)| rest.split(',').next());
+    assert!(calls.unwrap().parse::<u32>().unwrap() < 50, "{stats}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use cronlock::fleet::survey;
+use cronlock::fleet::Fleet;
 use cronlock::lock::{Acquired, Link, Lock, Outcome, Report, Request};
 use cronlock::schedule::Schedule;
 use cronlock::store::memory::Memory;
@@ -153,7 +153,7 @@ async fn damaged_records_are_refused_or_used() {
             "k".parse().unwrap(),
             Timing::new(Duration::from_secs(1), Duration::from_secs(1)),
         );
-        assert_eq!(survey(&mut memory, link.timing.give_up_after).await.unwrap().len(), 1);
+        assert_eq!(Fleet::read(&mut link).await.unwrap().outlines.len(), 1);
         drop(link.history(100, |_| true).await);
         for request in [request(), Request { claim: None, ..request() }] {
             match Lock::new(request).acquire(&mut link, uuid::Uuid::new_v4(), pending()).await {
