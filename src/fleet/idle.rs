@@ -10,7 +10,7 @@ use super::view::View;
 use crate::clock::between;
 use crate::lock::rules::{Edit, sweep};
 use crate::lock::{Claim, Link, Run, Txn, page_entry};
-use crate::store::retry::retry_until;
+use crate::store::retry::{contended, retry_until};
 use crate::store::{MAX_ENTRIES_PER_CALL, Result};
 
 impl View {
@@ -77,7 +77,8 @@ impl Link {
                 // The answer to an earlier try was lost.
                 None => Ok(true),
                 Some(_) if latest.state != first.state => Ok(false),
-                Some(_) => self.store.erase(self.key.as_str(), latest.version).await,
+                Some(_) if self.store.erase(self.key.as_str(), latest.version).await? => Ok(true),
+                Some(_) => Err(contended()),
             }
         });
         Ok(if is_gone.await? { since } else { None })

@@ -62,7 +62,7 @@ fn the_commands_show_all_of_a_large_fleet() {
 fn the_dashboard_shows_all_of_a_large_fleet() {
     let site = large_fleet();
     report_host(&site, "one", "job-1099");
-    let server = Server::start(&site, "");
+    let server = Server::start(&site, "--timeout 1m --connect-timeout 1m");
     // The answer comes in parts, which curl puts together.
     let get = |path: &str| site.shell(&format!("curl -fsS 'http://{}{path}'", server.address)).ok();
     let statuses: Vec<Value> = serde_json::from_str(&get("/api/status")).unwrap();
