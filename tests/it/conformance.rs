@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use cronlock::lock::Ticket;
 use cronlock::store::memory::Memory;
 use cronlock::store::{
     Access, Change, Commit, Lease, LeaseChange, MAX_ENTRIES_PER_CALL, Notifier, Opener, Renewal, Store,
@@ -52,6 +53,7 @@ suite!(
     a_lease_lasts_while_it_is_renewed,
     a_lease_of_a_dead_owner_expires,
     an_ended_lease_is_not_revived,
+    the_first_ticket_is_shown_and_the_others_live_on,
     a_scan_gives_one_namespace,
     an_erased_key_is_gone_for_good,
     a_commit_wakes_a_watcher,
@@ -198,6 +200,24 @@ async fn an_ended_lease_is_not_revived(namespace: Namespaces<'_>) {
     assert_eq!(read(first, "k", &[]).await.leases, [kept.id].into());
     write(first, "k", starting(ended)).await;
     assert_eq!(read(first, "k", &[]).await.leases, [kept.id, ended.id].into());
+}
+
+async fn the_first_ticket_is_shown_and_the_others_live_on(namespace: Namespaces<'_>) {
+    let store = &mut *(namespace.new)(DEADLINE)();
+    let mut line: Vec<_> = (0..9).map(|number| Ticket::new(number, new_lease(DEADLINE)).lease()).collect();
+    // Starting one again does not move it.
+    for ticket in line.iter().chain([&line[6], &line[0]]) {
+        write(store, "k", starting(*ticket)).await;
+    }
+    for place in [7, 0, 0, 1, 0, 0, 0, 0, 0] {
+        let last = *line.last().unwrap();
+        assert_ne!(store.renew("k", last).await.unwrap(), Renewal::Gone);
+        assert_eq!(read(store, "k", &[]).await.leases.first(), Some(&line[0].id));
+        let ended = line.remove(place);
+        write(store, "k", Change { lease: Some(LeaseChange::End(ended.id)), ..state("{}") }).await;
+        assert_eq!(store.renew("k", ended).await.unwrap(), Renewal::Gone);
+    }
+    assert!(read(store, "k", &[]).await.leases.is_empty());
 }
 
 async fn a_scan_gives_one_namespace(namespace: Namespaces<'_>) {

@@ -28,6 +28,8 @@ pub struct EtcdDriver {
     pub gateway: Gateway,
     /// The prefix and the namespace.
     pub root: String,
+    /// The etcd lease that this connection was granted last.
+    pub granted: Option<i64>,
 }
 
 impl EtcdDriver {
@@ -57,6 +59,12 @@ impl EtcdDriver {
 
     /// Gives an etcd lease its full time, whether or not it exists.
     fn grant(&mut self, id: i64, ttl: Duration) -> Result<Duration> {
+        // A grant is a write to disk even if it fails, and a waiter that is admitted has its lease already.
+        if self.granted.replace(id) == Some(id)
+            && let Some(ttl) = self.keep_alive(id)?
+        {
+            return Ok(ttl);
+        }
         let request =
             json!({"ID": id.to_string(), "TTL": ttl.as_nanos().div_ceil(1_000_000_000).to_string()});
         let granted = match self.gateway.post("lease/grant", &request) {
