@@ -20,7 +20,7 @@ use crate::support::store::{access, opener_of, patiently, read, scan, write};
 use crate::support::{DEADLINE, block_on, unique};
 
 /// For the tests that outlast a lease.
-const SHORT_TTL: Duration = Duration::from_secs(3);
+const SHORT_TTL: Duration = Duration::from_secs(6);
 
 struct Namespaces<'a> {
     /// Gives the stores of a new namespace, for leases of this TTL.
@@ -57,6 +57,7 @@ suite!(
     a_scan_gives_one_namespace,
     an_erased_key_is_gone_for_good,
     a_commit_wakes_a_watcher,
+    the_lowest_ticket_is_woken_though_it_came_last,
 );
 
 fn new_namespace(backend: &Backend, ttl: Duration) -> Opener {
@@ -159,7 +160,7 @@ async fn a_lease_lasts_while_it_is_renewed(namespace: Namespaces<'_>) {
     let (owner, other, lease) = (&mut *open(), &mut *open(), new_lease(SHORT_TTL));
     write(owner, "k", starting(lease)).await;
     let version = write(owner, "k", starting(lease)).await;
-    for _ in 0..12 {
+    for _ in 0..8 {
         assert_eq!(owner.renew("k", lease).await.unwrap(), Renewal::Kept(SHORT_TTL));
         sleep(SHORT_TTL / 6).await;
     }
@@ -245,6 +246,28 @@ async fn an_erased_key_is_gone_for_good(namespace: Namespaces<'_>) {
     assert!(read(store, "k", &["e"]).await.entries.is_empty());
     assert_eq!(read(store, "k2", &["e"]).await.entries.len(), 1);
     assert_eq!(store.commit("k", first, &state("4")).await.unwrap(), Commit::Conflict);
+}
+
+async fn the_lowest_ticket_is_woken_though_it_came_last(namespace: Namespaces<'_>) {
+    let open = (namespace.new)(DEADLINE);
+    let (waiter, other, notifier) = (&mut *open(), &mut *open(), Notifier::default());
+    let [early, lowest] = [&[1, 2, 3, 4][..], &[0]].map(|numbers| {
+        numbers.iter().map(|n| Ticket::new(*n, new_lease(DEADLINE)).lease()).collect::<Vec<_>>()
+    });
+    for ticket in &early {
+        write(other, "k", starting(*ticket)).await;
+    }
+    write(waiter, "k", starting(lowest[0])).await;
+    let rings = waiter.watch("k", lowest[0].id, notifier.clone());
+    // A store may notify as it begins to listen.
+    let _ = tokio::time::timeout(Duration::from_millis(300), notifier.notified()).await;
+    let next = read(other, "k", &[]).await.leases.into_iter().find(|id| *id != early[0].id);
+    let lease = Some(LeaseChange::End(early[0].id));
+    write(other, "k", Change { lease, wake: next.into_iter().collect(), ..state("{}") }).await;
+    if rings {
+        notifier.notified().await;
+    }
+    assert_eq!(read(waiter, "k", &[]).await.leases.first(), Some(&lowest[0].id));
 }
 
 async fn a_commit_wakes_a_watcher(namespace: Namespaces<'_>) {

@@ -13,7 +13,6 @@ use cronlock::store::{Change, KEYS_PER_PAGE, Member, Scan, Store, Version, recor
 use cronlock::timing::Timing;
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use uuid::Uuid;
 
 use crate::network::Network;
 use crate::scenario::{EPOCH, TTL};
@@ -28,7 +27,7 @@ fn link(memory: &Memory) -> Link {
 
 /// Runs `job` if it is admitted, and returns whether it was.
 async fn run(mut link: Link, claim_id: ClaimId, keep_for: Duration, job: impl AsyncFnOnce()) -> bool {
-    let (lock, run_id) = (claiming(claim_id, keep_for), Uuid::from_u128(fastrand::u128(..)));
+    let (lock, run_id) = (claiming(claim_id, keep_for), crate::scenario::new_run_id());
     let Ok(Acquired::Held(held)) = lock.acquire(&mut link, run_id, pending()).await else { return false };
     job().await;
     let _ = held.release(&Report::new(Outcome::Succeeded, 0, Duration::ZERO)).await;

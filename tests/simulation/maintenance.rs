@@ -12,7 +12,6 @@ use cronlock::lock::{Acquired, ClaimId, ClaimRequest, Failure, Link, Lock, Outco
 use cronlock::store::Fault;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
-use uuid::Uuid;
 
 use crate::network::Network;
 use crate::scenario::{EPOCH, TTL, plain_request};
@@ -43,7 +42,7 @@ fn link(network: &Network, host: usize, key: &str) -> Link {
 
 /// Runs `job` if it is admitted, and returns whether it was.
 async fn run(mut link: Link, request: Request, job: impl AsyncFnOnce()) -> Result<bool, Fault> {
-    match Lock::new(request).acquire(&mut link, Uuid::from_u128(fastrand::u128(..)), pending()).await {
+    match Lock::new(request).acquire(&mut link, crate::scenario::new_run_id(), pending()).await {
         Ok(Acquired::Held(held)) => {
             job().await;
             let _ = held.release(&Report::new(Outcome::Succeeded, 0, Duration::ZERO)).await;

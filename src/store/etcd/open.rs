@@ -57,6 +57,10 @@ impl Server for Etcd {
     const LISTENS: bool = true;
 
     fn connect(&self, attempt: usize) -> Result<EtcdDriver> {
-        Ok(EtcdDriver { gateway: Gateway::new(self.cluster.clone(), attempt), root: self.root.clone(), granted: None })
+        Ok(EtcdDriver {
+            gateway: Gateway::new(self.cluster.clone(), attempt),
+            root: self.root.clone(),
+            granted: None,
+        })
     }
 }

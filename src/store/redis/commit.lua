@@ -31,10 +31,7 @@ end
 save_leases()
 
 for i = 3, #KEYS do
-  -- A bell's name ends in its lease. It is a hint, so its failure must not fail the commit.
-  if expiries[string.match(KEYS[i], '[^:]*$')] and redis.pcall('EXISTS', KEYS[i]) == 0 then
-    redis.pcall('RPUSH', KEYS[i], 1)
-    redis.pcall('PEXPIRE', KEYS[i], 10000)
-  end
+  -- A bell's name ends in its lease.
+  if expiries[string.match(KEYS[i], '[^:]*$')] then ring(KEYS[i]) end
 end
 return 1

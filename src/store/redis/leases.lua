@@ -18,16 +18,25 @@ for id, expiry in string.gmatch(found[2] or '', '(%S+)=(%d+)') do expiries[id] =
 ---@return boolean
 local function is_ticket(id) return string.sub(id, 15, 15) == '8' end
 
+-- It is a hint, so its failure must not fail the script.
+---@param bell string
+local function ring(bell)
+  if redis.pcall('EXISTS', bell) == 0 then
+    redis.pcall('RPUSH', bell, 1)
+    redis.pcall('PEXPIRE', bell, 10000)
+  end
+end
+
 -- Drops the leases that have expired, and moves tickets up until four are shown.
 local function save_leases()
-  ---@type string[], integer
-  local leases, tickets = {}, 0
+  ---@type string[], integer, string
+  local leases, tickets, lowest = {}, 0, 'g'
   ---@param id string
   ---@param expiry number
   local function show(id, expiry)
     if expiry <= now then return end
     leases[#leases + 1] = string.format('%s=%.0f', id, expiry)
-    if is_ticket(id) then tickets = tickets + 1 end
+    if is_ticket(id) then tickets, lowest = tickets + 1, id < lowest and id or lowest end
   end
   for id, expiry in pairs(expiries) do show(id, expiry) end
   while tickets < 4 and first < last do
@@ -37,6 +46,8 @@ local function save_leases()
     redis.call('HDEL', hash, 'line:' .. first, 'ticket:' .. id)
     first = first + 1
   end
+  -- No committer has seen a ticket that is first as soon as it is shown, so none can have woken it.
+  if tickets > 0 and not expiries[lowest] then ring(hash .. ':bell:' .. lowest) end
   redis.call('HSET', hash, 'leases', table.concat(leases, ' '))
   if last > 0 and first == last then
     redis.call('HDEL', hash, 'line-start', 'line-end')
