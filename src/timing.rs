@@ -22,7 +22,7 @@ const LONGEST_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest pause between two tries at a renewal.
 const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_millis(250);
 /// However long the timeout, as those ahead may all be frozen.
-const LONGEST_QUEUE_FOR_LOGIN: Duration = Duration::from_secs(45);
+const LONGEST_QUEUE_FOR_LOGIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
@@ -35,6 +35,8 @@ pub struct Timing {
     pub hedge_costly_login_after: Duration,
     /// A call waits at most this long for its turn to log in, and then logs in out of turn.
     pub queue_for_login: Duration,
+    /// The same for a store's first login.
+    pub queue_for_first_login: Duration,
     /// A member of a quorum with no answer for this long has no say in that call.
     pub drop_member_after: Duration,
     /// A store of a fallback with no answer for this long counts as down.
@@ -47,11 +49,13 @@ pub struct Timing {
 
 impl Timing {
     pub fn new(connect_timeout: Duration, ttl: Duration) -> Self {
+        let queue_for_login = (connect_timeout / 20 * 17).min(LONGEST_QUEUE_FOR_LOGIN);
         Self {
             give_up_after: connect_timeout,
             hedge_after: connect_timeout / 4,
             hedge_costly_login_after: connect_timeout / 2,
-            queue_for_login: (connect_timeout / 20 * 17).min(LONGEST_QUEUE_FOR_LOGIN),
+            queue_for_login,
+            queue_for_first_login: queue_for_login,
             drop_member_after: connect_timeout / 2,
             pass_over_after: connect_timeout / 4,
             inspect_within: connect_timeout / 4,
@@ -59,10 +63,16 @@ impl Timing {
         }
     }
 
+    /// A run that would sit out an outage can also wait that much longer for its turn to log in.
+    pub fn for_run(self, outage: OutageLimits) -> Self {
+        let queue = (outage.to_start / 2).min(LONGEST_QUEUE_FOR_LOGIN);
+        Self { queue_for_first_login: queue.max(self.queue_for_first_login), ..self }
+    }
+
     /// For a store of a quorum or a fallback, which must not count as down for a queue on this host.
     pub fn for_member(self) -> Self {
-        let queue_for_login = self.pass_over_after.min(self.lease.pass_over_after) / 2;
-        Self { queue_for_login: queue_for_login.min(self.queue_for_login), ..self }
+        let queue = (self.pass_over_after.min(self.lease.pass_over_after) / 2).min(self.queue_for_login);
+        Self { queue_for_login: queue, queue_for_first_login: queue, ..self }
     }
 }
 
@@ -252,6 +262,18 @@ mod tests {
     fn a_holder_can_queue_for_every_login() {
         for lease in leases() {
             assert!(lease.renew_at + lease.queue_for_login * 3 < lease.term_at, "{lease:?}");
+        }
+    }
+
+    #[test]
+    fn a_queue_for_a_login_ends_before_anything_gives_up() {
+        let outage = OutageLimits::of_firing(Some(Duration::from_mins(1)));
+        for seconds in [1, 10, 600] {
+            let call = Timing::new(Duration::from_secs(seconds), DEFAULT_TTL);
+            let (firing, member) = (call.for_run(outage), call.for_run(outage).for_member());
+            assert!(call.queue_for_first_login.max(firing.queue_for_login) < call.give_up_after);
+            assert!(firing.queue_for_first_login < outage.to_start);
+            assert!(member.queue_for_first_login.max(member.queue_for_login) < member.pass_over_after);
         }
     }
 

@@ -18,7 +18,7 @@ use crate::store::identity::StoreIdentity;
 use crate::store::open::{LOCAL, opener};
 use crate::store::url::{Secret, redact};
 use crate::store::{Access, Opener};
-use crate::timing::Timing;
+use crate::timing::{OutageLimits, Timing};
 
 const MAX_MEMBERS: usize = 15;
 /// For commands that take no lease.
@@ -32,7 +32,7 @@ impl Backend {
     }
 
     pub fn from_settings(options: &BackendOptions, sources: &Sources) -> Result<Self> {
-        Self::new(options, sources, IDLE_TTL)
+        Self::new(options, sources, IDLE_TTL, OutageLimits::default())
     }
 
     /// One that a command was told of, beside the one in the settings. None of their passwords go to it.
@@ -41,7 +41,12 @@ impl Backend {
         Self::from_settings(options, &Sources { by_flag, layers: Vec::new() })
     }
 
-    pub fn new(options: &BackendOptions, sources: &Sources, ttl: Duration) -> Result<Self> {
+    pub fn new(
+        options: &BackendOptions,
+        sources: &Sources,
+        ttl: Duration,
+        outage: OutageLimits,
+    ) -> Result<Self> {
         let blame = |flag: &str| sources.get(flag).map_or(Exit::Config, Source::blame);
         let is_unchosen = options.backend.is_empty();
         if is_unchosen {
@@ -51,7 +56,7 @@ impl Backend {
         let mut access = Access {
             namespace: options.namespace.clone(),
             password: None,
-            timing: Timing::new(options.connect_timeout, ttl),
+            timing: Timing::new(options.connect_timeout, ttl).for_run(outage),
         };
         if options.backend.len() > 1 || !options.fallback.is_empty() {
             access.timing = access.timing.for_member();

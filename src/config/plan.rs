@@ -74,7 +74,14 @@ impl Plan {
         // A standby takes over only once the TTL has passed, so there it stays short.
         let ttl_follows_period = !is_set("ttl") && !recovery.failover;
         let ttl = period.filter(|_| ttl_follows_period).map_or(lease.ttl, ttl_for_period);
-        let backend = Backend::new(backend, &settings.sources, ttl)?;
+        let outage = match firing {
+            _ if is_set("connect-timeout") || lease.on_unavailable == OnUnavailable::Run => {
+                OutageLimits::default()
+            }
+            Some(_) if origin.caller() != Caller::Person => OutageLimits::of_firing(until_next),
+            _ => OutageLimits::of_call(),
+        };
+        let backend = Backend::new(backend, &settings.sources, ttl, outage)?;
         refuse_unchosen_local(&backend, &settings.options, origin, ask)?;
 
         let zone = claiming.as_ref().filter(|_| claim.tz.is_none()).and_then(ClaimRequest::zone);
@@ -86,13 +93,7 @@ impl Plan {
             claim: claiming,
             ttl,
             ttl_follows_period,
-            outage: match firing {
-                _ if is_set("connect-timeout") || lease.on_unavailable == OnUnavailable::Run => {
-                    OutageLimits::default()
-                }
-                Some(_) if origin.caller() != Caller::Person => OutageLimits::of_firing(until_next),
-                _ => OutageLimits::of_call(),
-            },
+            outage,
             wait: sharing.wait.unwrap_or(if sharing.replace || recovery.keep_running {
                 Wait::Forever
             } else {

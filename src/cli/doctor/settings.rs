@@ -18,7 +18,7 @@ use crate::firing::Caller;
 use crate::lock::Key;
 use crate::store::url::redact;
 use crate::text::span;
-use crate::timing::{DEFAULT_TTL, LONGEST_DEFAULT_TTL};
+use crate::timing::{DEFAULT_TTL, LONGEST_DEFAULT_TTL, OutageLimits};
 
 /// A ping's address is its password, and a hook's text may hold one.
 const SECRET: [&str; 2] = ["ping", "on-failure"];
@@ -39,7 +39,7 @@ impl Setup {
         let chosen_ttl =
             files.settings.sources.contains_key("ttl").then_some(files.settings.options.lease.ttl);
         let ttl = chosen_ttl.unwrap_or(LONGEST_DEFAULT_TTL);
-        let backend = Backend::new(&options, &sources, ttl)?;
+        let backend = Backend::new(&options, &sources, ttl, OutageLimits::default())?;
 
         let mut checks = Vec::new();
         let source = |flag: &str| sources.get(flag).or(files.settings.sources.get(flag));

@@ -111,9 +111,9 @@ impl<S: Server> Threaded<S> {
     }
 
     fn turn(&self) -> SeatTurn {
-        let Timing { queue_for_login, lease, .. } = self.timing;
+        let Timing { queue_for_first_login, queue_for_login, lease, .. } = self.timing;
         match self.has_answered {
-            false => SeatTurn::within(SeatRow::Newcomers, queue_for_login),
+            false => SeatTurn::within(SeatRow::Newcomers, queue_for_first_login),
             true => SeatTurn::within(SeatRow::Regulars, queue_for_login.min(lease.queue_for_login)),
         }
     }

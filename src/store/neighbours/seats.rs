@@ -24,7 +24,7 @@ const LINGER: Duration = Duration::from_millis(20);
 /// The seat that we queue for may be a frozen process's, so we try the others this often.
 const LOOK_AROUND_AFTER: Duration = Duration::from_secs(1);
 /// A thread that waits for a lock cannot be called back, so a frozen process makes them pile up.
-const MAX_QUEUING_THREADS: usize = 32;
+const MAX_QUEUING_THREADS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SeatRow {

@@ -6,9 +6,12 @@
 
 use std::fs;
 use std::io::Write;
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Mutex, PoisonError};
 
+use nix::sys::socket;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout_at;
 
@@ -66,6 +69,17 @@ impl ReadDesk {
         let Ok(answer) = serde_json::to_vec(snapshot) else { return };
         for mut stream in self.gathered.lock().unwrap_or_else(PoisonError::into_inner).iter().take(count) {
             let _ = stream.set_nonblocking(true).and_then(|()| stream.write_all(&answer));
+        }
+    }
+}
+
+impl Drop for ReadDesk {
+    /// Closing would not do, as a guard that was forked meanwhile may have the sockets open too.
+    fn drop(&mut self) {
+        let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
+        let gathered = self.gathered.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..);
+        for stream in gathered.chain(self.listener.incoming().map_while(Result::ok)) {
+            let _ = stream.shutdown(Shutdown::Both);
         }
     }
 }
