@@ -16,7 +16,7 @@ pub const LONGEST_TTL: Duration = Duration::from_hours(24);
 /// A store that has just restarted may have forgotten a holder, who needs this long to come back.
 pub const SETTLING_TIME: Duration = Duration::from_secs(2);
 /// The longest outage that a run sits out before it starts, or to record how it ended.
-const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
+pub const LONGEST_OUTAGE: Duration = Duration::from_mins(10);
 /// However long the TTL, so that nearly all of it is in hand when an outage begins.
 const LONGEST_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest pause between two tries at a renewal.
@@ -94,6 +94,8 @@ pub struct LeaseTiming {
 
     /// The longest pause between two tries at a renewal.
     pub retry_pause: Duration,
+    /// The longest pause between two tries at a release that other holders have beaten.
+    pub pause_to_release: Duration,
     /// Takes the place of [`Timing::hedge_after`] for a holder, where it is shorter.
     pub hedge_after: Duration,
     /// Takes the place of [`Timing::queue_for_login`] once there may be a lease, where it is shorter.
@@ -114,6 +116,7 @@ impl LeaseTiming {
             last_resort_at: ttl / 100 * 95,
             ttl,
             retry_pause: (ttl / 60).min(LONGEST_RENEWAL_PAUSE),
+            pause_to_release: (ttl / 2).min(DEFAULT_TTL),
             hedge_after: ttl / 20,
             queue_for_login: ttl / 6,
             hedge_session_after: ttl / 30,
@@ -274,6 +277,14 @@ mod tests {
             assert!(call.queue_for_first_login.max(firing.queue_for_login) < call.give_up_after);
             assert!(firing.queue_for_first_login < outage.to_start);
             assert!(member.queue_for_first_login.max(member.queue_for_login) < member.pass_over_after);
+        }
+    }
+
+    /// It was last renewed up to one interval before its first try, and skips a renewal for one more.
+    #[test]
+    fn a_lease_outlasts_the_pauses_of_its_release() {
+        for lease in leases() {
+            assert!(lease.renew_at * 2 + lease.pause_to_release < lease.ttl, "{lease:?}");
         }
     }
 

@@ -104,8 +104,8 @@ pub struct Snapshot {
     pub state: Option<String>,
     pub entries: BTreeMap<String, String>,
     /// The leases that have not expired. Of those whose ids are of UUID version 8, which stand in a
-    /// line, a store may show only the few that were started first. It then wakes one that it
-    /// begins to show, if that has the lowest id.
+    /// line, a store may show only the few that were started first. Each commit then also wakes
+    /// the lowest of those.
     pub leases: BTreeSet<LeaseId>,
     /// How long each of them has left, in a store whose clock can be set back.
     pub time_left: BTreeMap<LeaseId, Duration>,

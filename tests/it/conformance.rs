@@ -263,9 +263,12 @@ async fn the_lowest_ticket_is_woken_though_it_came_last(namespace: Namespaces<'_
     let _ = tokio::time::timeout(Duration::from_millis(300), notifier.notified()).await;
     let next = read(other, "k", &[]).await.leases.into_iter().find(|id| *id != early[0].id);
     let lease = Some(LeaseChange::End(early[0].id));
-    write(other, "k", Change { lease, wake: next.into_iter().collect(), ..state("{}") }).await;
-    if rings {
-        notifier.notified().await;
+    // As an admission and then a release do, on one read.
+    for lease in [lease, None] {
+        write(other, "k", Change { lease, wake: next.into_iter().collect(), ..state("{}") }).await;
+        if rings {
+            notifier.notified().await;
+        }
     }
     assert_eq!(read(waiter, "k", &[]).await.leases.first(), Some(&lowest[0].id));
 }

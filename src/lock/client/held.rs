@@ -201,13 +201,16 @@ impl<'a> Held<'a> {
             (Outcome::Lost, _) => TIME_TO_REPORT_LOSS,
             // Without its result, an id or a failover would run again.
             (_, Some(_)) => deadline.ttl,
-            // Hundreds that share the key may be ending at once, and they commit one by one.
-            _ if request.mode != Mode::Exclusive => deadline.ttl,
             (_, None) => deadline.ttl.min(link.timing.give_up_after),
         };
         let limit = limit.max(request.outage.to_record);
         let entries = [request.entries(), vec![run_entry(holder.run.number)]].concat();
-        link.update_within(limit, Some(guess), &entries, rule).await?;
+        if request.mode == Mode::Exclusive || report.outcome == Outcome::Lost {
+            link.update_within(limit, Some(guess), &entries, rule).await?;
+        } else {
+            let lease = request.lease(holder.run.run_id);
+            Box::pin(link.update_in_a_crowd((limit, lease), Some(guess), &entries, rule)).await?;
+        }
         Ok(tripped)
     }
 

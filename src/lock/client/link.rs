@@ -8,8 +8,8 @@ use crate::clock::Moment;
 use crate::lock::model::Key;
 use crate::lock::rules::{Edit, Txn};
 use crate::store::retry::{Backoff, contended, retry_until};
-use crate::store::{Commit, Result, Snapshot, Store};
-use crate::timing::{Timing, longest_pause_in_a_crowd};
+use crate::store::{Commit, Lease, Result, Snapshot, Store};
+use crate::timing::{LONGEST_OUTAGE, LeaseTiming, Timing, longest_pause_in_a_crowd};
 
 const TIME_TO_CLOSE: Duration = Duration::from_millis(200);
 
@@ -61,22 +61,58 @@ impl Link {
         let mut conflicts = Backoff::up_to(longest_pause_in_a_crowd(limit));
         retry_until(limit, async || {
             let began = (self.clock)();
-            let mut txn = match guess.take() {
-                Some(txn) => txn,
-                None => self.read(entries).await?,
-            };
-            match rule(&mut txn)? {
-                Edit::Leave(value) => Ok(value),
-                Edit::Commit(value) => match self.commit(&mut txn).await? {
-                    Commit::Done { .. } => Ok(value),
-                    Commit::Conflict => {
-                        conflicts.pause_after_conflict((self.clock)().since(began)).await;
-                        Err(contended())
-                    }
-                },
+            let result = self.try_update(guess.take(), entries, &mut rule).await?;
+            if result.is_none() {
+                conflicts.pause_after_conflict((self.clock)().since(began)).await;
             }
+            result.ok_or_else(contended)
         })
         .await
+    }
+
+    /// The same for one of hundreds of holders that may all be ending, and can only commit one by one.
+    /// `limit` is for each try, so conflicts do not use it up. Its `lease` is renewed meanwhile.
+    pub(super) async fn update_in_a_crowd<T>(
+        &mut self,
+        (limit, lease): (Duration, Lease),
+        mut guess: Option<Txn>,
+        entries: &[String],
+        mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
+    ) -> Result<T> {
+        let (timing, start) = (LeaseTiming::of(lease.ttl), (self.clock)());
+        let (mut conflicts, mut renewed) = (Backoff::up_to(timing.pause_to_release), start);
+        while (self.clock)().since(start) < LONGEST_OUTAGE {
+            let began = (self.clock)();
+            let attempt = async || {
+                if began.since(renewed) >= timing.renew_at {
+                    self.store.renew(self.key.as_str(), lease).await?;
+                    renewed = began;
+                }
+                self.try_update(guess.take(), entries, &mut rule).await
+            };
+            if let Some(value) = retry_until(limit, attempt).await? {
+                return Ok(value);
+            }
+            conflicts.pause_after_conflict((self.clock)().since(began)).await;
+        }
+        Err(contended())
+    }
+
+    /// `None` after a conflict.
+    async fn try_update<T>(
+        &mut self,
+        guess: Option<Txn>,
+        entries: &[String],
+        rule: &mut impl FnMut(&mut Txn) -> Result<Edit<T>>,
+    ) -> Result<Option<T>> {
+        let mut txn = match guess {
+            Some(txn) => txn,
+            None => self.read(entries).await?,
+        };
+        Ok(match rule(&mut txn)? {
+            Edit::Leave(value) => Some(value),
+            Edit::Commit(value) => (self.commit(&mut txn).await? != Commit::Conflict).then_some(value),
+        })
     }
 
     pub(super) async fn read(&mut self, entries: &[String]) -> Result<Txn> {

@@ -28,7 +28,7 @@ elseif redis.call('HSET', hash, 'ticket:' .. lease, now + ttl) == 1 then
   redis.call('HSET', hash, 'line:' .. last, lease)
   last = last + 1
 end
-save_leases()
+save_leases(true)
 
 for i = 3, #KEYS do
   -- A bell's name ends in its lease.

@@ -28,7 +28,8 @@ local function ring(bell)
 end
 
 -- Drops the leases that have expired, and moves tickets up until four are shown.
-local function save_leases()
+---@param is_commit boolean
+local function save_leases(is_commit)
   ---@type string[], integer, string
   local leases, tickets, lowest = {}, 0, 'g'
   ---@param id string
@@ -46,8 +47,8 @@ local function save_leases()
     redis.call('HDEL', hash, 'line:' .. first, 'ticket:' .. id)
     first = first + 1
   end
-  -- No committer has seen a ticket that is first as soon as it is shown, so none can have woken it.
-  if tickets > 0 and not expiries[lowest] then ring(hash .. ':bell:' .. lowest) end
+  -- A committer may not have seen the lowest, which can have moved up since its read.
+  if tickets > 0 and (is_commit or not expiries[lowest]) then ring(hash .. ':bell:' .. lowest) end
   redis.call('HSET', hash, 'leases', table.concat(leases, ' '))
   if last > 0 and first == last then
     redis.call('HDEL', hash, 'line-start', 'line-end')

@@ -12,5 +12,5 @@ if expiries[lease] then
 else
   redis.call('HSET', hash, 'ticket:' .. lease, now + ttl)
 end
-save_leases()
+save_leases(false)
 return 1
