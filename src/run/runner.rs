@@ -73,7 +73,7 @@ impl<'a, H: Host> Runner<'a, H> {
         };
         if self.may_follow().await {
             let count = policy.parallel.clamp(1, request.mode.shard_count());
-            join_all((0..count).map(|_| boxed(&worker))).await;
+            join_all((0..count).map(|_| boxed(worker))).await;
         }
         if !matches!(*self.skip.borrow(), Some((_, Skip::Claimed { .. }))) {
             self.note(self.left_for_retry.get(), false);
