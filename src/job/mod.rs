@@ -25,4 +25,4 @@ pub use self::idle::IdleGuard;
 pub use self::program::Program;
 pub use self::spec::{Cause, Ending, EnvChanges, Order, Spec, Streams, Survivor, Usage};
 pub use self::supervisor::{Supervisor, exit_like};
-pub use self::sys::{Arena, in_new_session};
+pub use self::sys::in_new_session;

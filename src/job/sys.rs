@@ -1,17 +1,12 @@
-//! The only unsafe code: calls that have no safe wrapper, or none that takes real-time signals, and
-//! the allocator.
+//! The only unsafe code: calls that have no safe wrapper, or none that takes real-time signals.
 
 #![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::UnsafeCell;
 use std::ffi::{CStr, CString};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use libc::c_int;
@@ -152,8 +147,13 @@ pub fn reap() -> Result<Option<(Pid, ExitStatus)>, Errno> {
 /// Runs `body` in a copy of this process. It may allocate, but must take no other lock that
 /// another thread could have held, such as that of standard error.
 pub fn fork(body: impl FnOnce()) -> Result<Pid, Errno> {
-    // SAFETY: glibc, and musl since 1.2.2, hold the allocator's lock over a fork and reset it in the
-    // child. Nobody waits for the arena's lock. The guard uses only these and system calls.
+    // SAFETY: under the allocator's lock, it registers handlers for fork, and only the first time.
+    #[cfg(target_env = "musl")]
+    unsafe {
+        dlmalloc::enable_alloc_after_fork();
+    }
+    // SAFETY: glibc, musl since 1.2.2 and now dlmalloc hold the allocator's lock over a fork and free it
+    // in the child. The guard uses only the allocator and system calls.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(child),
         ForkResult::Child => {
@@ -276,167 +276,5 @@ impl Exec<'_> {
             }
         }
         self.inherited.mask.thread_set_mask()
-    }
-}
-
-/// The allocator. It serves a short run from one region, where musl's would map and unmap memory a
-/// hundred times. A block that is freed is kept for the next request of its size class.
-///
-/// What it cannot serve at once goes to the system's allocator: a large block, one for which no room is
-/// left, and one that is asked for while the lock is taken. So it never waits, not even in a fork.
-#[repr(C, align(16))]
-pub struct Arena {
-    region: UnsafeCell<MaybeUninit<[u8; Self::SIZE]>>,
-    blocks: Mutex<Blocks>,
-}
-
-struct Blocks {
-    /// How much of the region has been cut into blocks.
-    used: usize,
-    /// For each class, a free block. That starts with the address of the next, or with null.
-    free: [*mut u8; Arena::CLASSES],
-}
-
-// SAFETY: a block is either on a list, which the lock guards, or belongs to the one who was given it.
-unsafe impl Sync for Arena {}
-
-impl Arena {
-    const SIZE: usize = 1 << 20;
-    const ALIGNMENT: usize = 16;
-    /// The last is for blocks of 128 KiB.
-    const CLASSES: usize = 48;
-
-    #[expect(clippy::new_without_default, reason = "it belongs in a static, as it must never move")]
-    pub const fn new() -> Self {
-        let blocks = Mutex::new(Blocks { used: 0, free: [std::ptr::null_mut(); Self::CLASSES] });
-        Self { region: UnsafeCell::new(MaybeUninit::uninit()), blocks }
-    }
-
-    /// A class, and the size of its blocks: 16, 32 and so on to 128, and then four for each doubling.
-    fn class_of(size: usize) -> (usize, usize) {
-        let last_unit = size.saturating_sub(1) / Self::ALIGNMENT;
-        let doublings = (last_unit | 4).ilog2() as usize - 2;
-        let step = last_unit >> doublings;
-        (4 * doublings + step, ((step + 1) << doublings) * Self::ALIGNMENT)
-    }
-
-    fn has(&self, block: *mut u8) -> bool {
-        block.addr().wrapping_sub(self.region.get().addr()) < Self::SIZE
-    }
-
-    fn take(&self, layout: Layout) -> Option<*mut u8> {
-        let (class, size) = Self::class_of(layout.size());
-        let Blocks { used, free } = &mut *self.blocks.try_lock().ok()?;
-        let first = free.get_mut(class).filter(|_| layout.align() <= Self::ALIGNMENT)?;
-        if !first.is_null() {
-            // SAFETY: `dealloc` wrote this, and nobody has had the block since.
-            let next = unsafe { first.cast::<*mut u8>().read() };
-            return Some(std::mem::replace(first, next));
-        }
-        let start = std::mem::replace(used, Some(*used + size).filter(|end| *end <= Self::SIZE)?);
-        Some(self.region.get().cast::<u8>().wrapping_add(start))
-    }
-}
-
-// SAFETY: blocks are aligned and never overlap, and each goes back to the allocator that gave it.
-unsafe impl GlobalAlloc for Arena {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller vouches for the layout.
-        self.take(layout).unwrap_or_else(|| unsafe { System.alloc(layout) })
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller vouches for the layout, and a block has room for it.
-        unsafe {
-            let block = self.take(layout).inspect(|block| block.write_bytes(0, layout.size()));
-            block.unwrap_or_else(|| System.alloc_zeroed(layout))
-        }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if !self.has(block) {
-            // SAFETY: the system gave it.
-            return unsafe { System.dealloc(block, layout) };
-        }
-        // If the lock is taken, the block is not used again. No more than the region can be lost so.
-        if let Ok(mut blocks) = self.blocks.try_lock()
-            && let Some(first) = blocks.free.get_mut(Self::class_of(layout.size()).0)
-        {
-            // SAFETY: the block is ours again, and any block has the room and the alignment for an address.
-            unsafe { block.cast::<*mut u8>().write(std::mem::replace(first, block)) };
-        }
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        if !self.has(block) {
-            // SAFETY: the system gave it.
-            return unsafe { System.realloc(block, layout, size) };
-        }
-        if Self::class_of(size) == Self::class_of(layout.size()) {
-            return block;
-        }
-        // SAFETY: the caller vouches for the new layout, and both blocks have room for what is copied.
-        unsafe {
-            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, size.min(layout.size()));
-                self.dealloc(block, layout);
-            }
-            moved
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_class_has_one_size_that_is_enough() {
-        let mut last = (0, 16);
-        for size in 1..=128 << 10 {
-            let (class, room) = Arena::class_of(size);
-            assert!((class, room) == last || (class == last.0 + 1 && size == last.1 + 1), "{size}");
-            assert!(room >= size && room % Arena::ALIGNMENT == 0, "{size}");
-            last = (class, room);
-        }
-        assert_eq!(last.0, Arena::CLASSES - 1);
-    }
-
-    #[test]
-    fn blocks_keep_their_bytes_while_threads_overfill_the_arena() {
-        static ARENA: Arena = Arena::new();
-        let churn = |seed| {
-            let (mut rng, mut held) = (fastrand::Rng::with_seed(seed), Vec::<(*mut u8, Layout, u8)>::new());
-            for _ in 0..5000 {
-                let (bits, mark) = (rng.u32(1..19), rng.u8(..));
-                let mut layout = Layout::from_size_align(rng.usize(1..1 << bits), 1 << rng.u32(..7)).unwrap();
-                // SAFETY: each block is used within its layout, and given back with it once.
-                let block = unsafe {
-                    let old = (held.len() == 100).then(|| held.swap_remove(rng.usize(..100)));
-                    let is_marked =
-                        |block, size, mark| std::slice::from_raw_parts::<u8>(block, size) == vec![mark; size];
-                    assert!(old.is_none_or(|(block, layout, mark)| is_marked(block, layout.size(), mark)));
-                    let block = match old {
-                        Some((block, old, mark)) if rng.bool() => {
-                            layout = Layout::from_size_align(layout.size(), old.align()).unwrap();
-                            let block = ARENA.realloc(block, old, layout.size());
-                            assert!(is_marked(block, old.size().min(layout.size()), mark));
-                            block
-                        }
-                        old => {
-                            old.inspect(|(block, layout, _)| ARENA.dealloc(*block, *layout));
-                            ARENA.alloc(layout)
-                        }
-                    };
-                    block.write_bytes(mark, layout.size());
-                    block
-                };
-                assert_eq!(block.addr() % layout.align(), 0);
-                held.push((block, layout, mark));
-            }
-        };
-        std::thread::scope(|scope| (0..3).for_each(|seed| drop(scope.spawn(move || churn(seed)))));
-        assert!(ARENA.blocks.lock().unwrap().used > Arena::SIZE - (128 << 10));
     }
 }

@@ -2,17 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use rustls::ClientConfig;
-use tokio_postgres::config::{ChannelBinding, SslMode as Negotiation};
-use tokio_postgres::{Config, Error, NoTls};
+use postgres::config::SslMode as Negotiation;
+use postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::client::{Connected, PostgresClient};
 use super::driver::{ON_PRIMARY, Postgres};
 use super::fault;
-use super::pipelined::PipelinedLogin;
-use super::scram_note::ScramNote;
 use super::settings::{PostgresHost, PostgresSettings};
 use crate::store::blocking::{self, Server, Sharing};
 use crate::store::tls::{Reloading, SslMode, TlsFiles};
@@ -31,7 +26,7 @@ pub fn opener(url: Url, access: &Access) -> anyhow::Result<Opener> {
 struct PostgresServer {
     settings: PostgresSettings,
     /// Absent if no connection can use it.
-    tls: Option<Reloading<ClientConfig>>,
+    tls: Option<Reloading<MakeRustlsConnect>>,
     namespace: String,
 }
 
@@ -41,7 +36,7 @@ impl PostgresServer {
         let encrypts = *mode != SslMode::Disable && !targets.iter().all(PostgresHost::is_socket);
         // Where libpq has a file of authorities, every mode checks against it.
         let check = if files.roots.is_some() { SslMode::VerifyCa.max(*mode) } else { *mode };
-        let build = move |files: &TlsFiles| files.for_rustls(check);
+        let build = move |files: &TlsFiles| files.for_rustls(check).map(MakeRustlsConnect::new);
         let tls = encrypts.then(|| Reloading::new(files.clone(), build)).transpose()?;
         Ok(Self { settings, tls, namespace: namespace.into() })
     }
@@ -65,53 +60,12 @@ impl PostgresServer {
         config
     }
 
-    async fn try_login(
-        &self,
-        target: &PostgresHost,
-        tls: Option<(Negotiation, ClientConfig)>,
-        may_hurry: bool,
-    ) -> std::result::Result<Connected, Error> {
-        let (mut config, (negotiation, tls)) = (self.config(target), tls.unzip());
-        config.ssl_mode(negotiation.unwrap_or(Negotiation::Disable));
-        let PostgresSettings { user, database, channel_binding, .. } = &self.settings;
-        // One who requires binding sends nothing to a server that has yet to prove itself.
-        let suits_pipelining = !target.is_socket()
-            && *channel_binding != ChannelBinding::Require
-            && config.get_password().is_some();
-        if suits_pipelining
-            && let Some(note) = ScramNote::of(&format!("{:?}", (target, user, database)))
-            && let Ok(result) =
-                (PipelinedLogin { target, config: &config, tls: tls.clone(), note }).log_in(may_hurry).await
-        {
-            return result;
-        }
-        let (client, traffic) = match tls.map(MakeRustlsConnect::new) {
-            Some(tls) => {
-                config.connect(tls).await.map(|(client, traffic)| (client, traffic.boxed_local()))?
-            }
-            None => config.connect(NoTls).await.map(|(client, traffic)| (client, traffic.boxed_local()))?,
-        };
-        Ok(Connected { client, traffic, claim: None })
-    }
-
-    fn log_in(&self, target: &PostgresHost, may_hurry: bool) -> Result<PostgresClient> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
-        let runtime = runtime.map_err(Fault::unreachable)?;
-        let connected =
-            self.agree_on_tls(target, |tls| runtime.block_on(self.try_login(target, tls, may_hurry)))?;
-        Ok(PostgresClient::new(runtime, connected))
-    }
-
-    fn agree_on_tls(
-        &self,
-        target: &PostgresHost,
-        try_login: impl Fn(Option<(Negotiation, ClientConfig)>) -> std::result::Result<Connected, Error>,
-    ) -> Result<Connected> {
-        let plain = || try_login(None);
+    fn log_in(&self, target: &PostgresHost) -> Result<Client> {
+        let plain = || self.config(target).ssl_mode(Negotiation::Disable).connect(NoTls);
         let Some(tls) = self.tls.as_ref().filter(|_| !target.is_socket()) else { return Ok(plain()?) };
-        let encrypted = |negotiation| try_login(Some((negotiation, tls.current())));
+        let encrypted = |negotiation| self.config(target).ssl_mode(negotiation).connect(tls.current());
         // pg_hba.conf may accept the other way, but a wrong password is wrong both ways.
-        let has_other_way = |error: &Error| !fault::is_wrong_password(error);
+        let has_other_way = |error: &postgres::Error| !fault::is_wrong_password(error);
         match self.settings.mode {
             SslMode::Allow => match plain() {
                 Err(error) if has_other_way(&error) => match error.into() {
@@ -135,11 +89,10 @@ impl PostgresServer {
     }
 
     /// `None` if the host is a replica. A lone host is not asked, since each call finds out.
-    fn writable(&self, target: &PostgresHost, may_hurry: bool) -> Result<Option<PostgresClient>> {
-        let mut client = self.log_in(target, may_hurry)?;
+    fn writable(&self, target: &PostgresHost) -> Result<Option<Client>> {
+        let mut client = self.log_in(target)?;
         let sql = format!("{ON_PRIMARY}SELECT WHERE current_setting('transaction_read_only') = 'off'");
-        let writable = self.settings.targets.len() == 1
-            || client.call(async |client| client.execute_typed(&sql, &[]).await)? == 1;
+        let writable = self.settings.targets.len() == 1 || client.execute_typed(&sql, &[])? == 1;
         Ok(writable.then_some(client))
     }
 }
@@ -163,8 +116,7 @@ impl Server for PostgresServer {
         let targets = &self.settings.targets;
         let mut failure = fault::read_only();
         for target in targets.iter().cycle().skip(attempt % targets.len()).take(targets.len()) {
-            // Hurrying may be why an earlier attempt failed.
-            match self.writable(target, attempt == 0) {
+            match self.writable(target) {
                 Ok(Some(client)) => return Ok(Postgres::new(client, &self.namespace, &self.settings)),
                 Ok(None) => {}
                 // This may be the primary, or a replica may be about to take its place.

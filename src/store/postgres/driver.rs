@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row, SimpleQueryMessage};
+use postgres::error::SqlState;
+use postgres::types::{ToSql, Type};
+use postgres::{Client, Row, SimpleQueryMessage};
 
-use super::client::PostgresClient;
 use super::settings::PostgresSettings;
 use super::{fault, fitness};
 use crate::store::blocking::Driver;
@@ -30,7 +29,7 @@ pub const ON_PRIMARY: &str = "/*NO LOAD BALANCE*/";
 const MARK: &str = "date_part('microseconds', expiry)::int";
 
 pub struct Postgres {
-    client: PostgresClient,
+    client: Client,
     namespace: String,
     /// The URL's schema in quotes, if it names one.
     schema: Option<String>,
@@ -38,7 +37,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(client: PostgresClient, namespace: &str, settings: &PostgresSettings) -> Self {
+    pub fn new(client: Client, namespace: &str, settings: &PostgresSettings) -> Self {
         let schema = settings.schema.as_ref().map(|name| format!("\"{name}\""));
         Self { client, namespace: namespace.into(), schema, single_writer: settings.single_writer }
     }
@@ -56,7 +55,7 @@ impl Postgres {
     /// Makes a call, and makes it again after creating the tables if it found them missing.
     fn with_tables<T>(
         &mut self,
-        call: impl AsyncFn(&Client) -> std::result::Result<T, tokio_postgres::Error>,
+        call: impl Fn(&mut Client) -> std::result::Result<T, postgres::Error>,
     ) -> Result<T> {
         // The last is for two that revoke the same grant.
         const CREATED_BY_ANOTHER: [SqlState; 4] = [
@@ -65,16 +64,16 @@ impl Postgres {
             SqlState::DUPLICATE_OBJECT,
             SqlState::INTERNAL_ERROR,
         ];
-        match self.client.call(&call) {
+        match call(&mut self.client) {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
             result => return Ok(result?),
         }
         let script = self.set_schema() + include_str!("schema.sql");
-        match self.client.call(async |client| client.batch_execute(&script).await) {
+        match self.client.batch_execute(&script) {
             Err(error) if error.code().is_some_and(|code| CREATED_BY_ANOTHER.contains(code)) => {}
             result => result?,
         }
-        Ok(self.client.call(&call)?)
+        Ok(call(&mut self.client)?)
     }
 
     /// Selects what [`snapshot`] reads from `cronlock_keys k`, and then `rest`, whose first parameter
@@ -89,17 +88,16 @@ impl Postgres {
                 ARRAY(SELECT concat(id, ' ', date_part('epoch', expiry) - date_part('epoch', clock_timestamp()))
                       FROM {schema}cronlock_leases l
                       WHERE l.namespace = k.namespace AND l.lock_key = k.lock_key AND expiry > now()),
-                CASE WHEN row_number() OVER () = 1 THEN {} END, pg_backend_pid()
+                CASE WHEN row_number() OVER () = 1 THEN {} END
              {rest}",
             fitness::facts(&schema)
         );
         let parameters = [&[(&namespace as _, Type::TEXT)], others].concat();
-        let rows = self.with_tables(async |client| client.query_typed(&sql, &parameters).await)?;
+        let rows = self.with_tables(|client| client.query_typed(&sql, &parameters))?;
         let first = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
         if first.try_get(0)? {
             return Err(fault::read_only());
         }
-        self.client.was_served_by(first.try_get(7)?);
         fitness::check(&first.try_get::<_, Vec<&str>>(6)?, self.single_writer)?;
         Ok(rows)
     }
@@ -108,7 +106,7 @@ impl Postgres {
     /// parameters, a client cut off between Execute and Sync would leave its rows locked.
     fn write(&mut self, sql: &str) -> Result<bool> {
         let sql = format!("{BEGIN_WRITE}{}{sql}", self.set_schema());
-        let answers = self.with_tables(async |client| client.simple_query(&sql).await)?;
+        let answers = self.with_tables(|client| client.simple_query(&sql))?;
         Ok(matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))))
     }
 
@@ -129,8 +127,8 @@ impl Driver for Postgres {
         );
         let rows = self.query(&sql, &[(&key.as_bytes(), Type::BYTEA), (&names, Type::TEXT_ARRAY)])?;
         let row = rows.first().ok_or_else(|| Fault::unreachable("the server sent no row"))?;
-        let names = row.try_get::<_, Option<Vec<String>>>(8)?.unwrap_or_default();
-        let values = row.try_get::<_, Option<Vec<&[u8]>>>(9)?.unwrap_or_default();
+        let names = row.try_get::<_, Option<Vec<String>>>(7)?.unwrap_or_default();
+        let values = row.try_get::<_, Option<Vec<&[u8]>>>(8)?.unwrap_or_default();
         Ok(Snapshot {
             entries: names.into_iter().zip(values.into_iter().map(decode)).collect(),
             ..snapshot(row)?
@@ -226,8 +224,8 @@ impl Driver for Postgres {
             self.qualifier()
         );
         let (namespace, from) = (self.namespace.clone(), from.as_bytes());
-        let rows = self.with_tables(async |client| {
-            client.query_typed(&sql, &[(&namespace, Type::TEXT), (&from, Type::BYTEA)]).await
+        let rows = self.with_tables(|client| {
+            client.query_typed(&sql, &[(&namespace, Type::TEXT), (&from, Type::BYTEA)])
         })?;
         if rows.is_empty() {
             // No peek may follow, and a replica must still be noticed.
@@ -272,8 +270,7 @@ impl Driver for Postgres {
             "{ON_PRIMARY}SELECT id::text, {MARK} FROM {schema}cronlock_leases
              WHERE namespace = $1 AND expiry > now() AND {MARK} % 2 = 1"
         );
-        let rows =
-            self.with_tables(async |client| client.query_typed(&sql, &[(&namespace, Type::TEXT)]).await)?;
+        let rows = self.with_tables(|client| client.query_typed(&sql, &[(&namespace, Type::TEXT)]))?;
         let mark = |row: &Row| {
             Some((
                 row.try_get::<_, &str>(0).ok()?.parse().ok()?,
@@ -286,8 +283,7 @@ impl Driver for Postgres {
     fn inspect(&mut self) -> Result<Vec<Finding>> {
         let sql = format!("{ON_PRIMARY}{}", include_str!("inspect.sql"));
         let schema = self.qualifier();
-        let rows =
-            self.client.call(async |client| client.query_typed(&sql, &[(&schema, Type::TEXT)]).await)?;
+        let rows = self.client.query_typed(&sql, &[(&schema, Type::TEXT)])?;
         rows.iter().map(|row| Ok(Finding { problem: row.try_get(0)?, remedy: row.try_get(1)? })).collect()
     }
 }

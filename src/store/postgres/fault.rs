@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{io, iter};
 
-use tokio_postgres::error::{DbError, SqlState};
+use postgres::error::{DbError, SqlState};
 
 use crate::store::{Fault, tls};
 
@@ -42,7 +42,7 @@ pub fn read_only() -> Fault {
     )
 }
 
-pub fn is_wrong_password(error: &tokio_postgres::Error) -> bool {
+pub fn is_wrong_password(error: &postgres::Error) -> bool {
     let Some(error) = error.as_db_error() else { return false };
     let message = error.message().to_lowercase();
     error.code() == &SqlState::INVALID_PASSWORD
@@ -50,8 +50,8 @@ pub fn is_wrong_password(error: &tokio_postgres::Error) -> bool {
         || message.contains("wrong password")
 }
 
-impl From<tokio_postgres::Error> for Fault {
-    fn from(error: tokio_postgres::Error) -> Self {
+impl From<postgres::Error> for Fault {
+    fn from(error: postgres::Error) -> Self {
         if let Some(error) = error.as_db_error() {
             return from_server(error);
         }
@@ -79,7 +79,7 @@ impl From<tokio_postgres::Error> for Fault {
     }
 }
 
-fn is_io(error: &tokio_postgres::Error) -> bool {
+fn is_io(error: &postgres::Error) -> bool {
     error.source().is_some_and(<dyn Error>::is::<io::Error>)
 }
 

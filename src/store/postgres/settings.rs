@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio_postgres::config::ChannelBinding;
+use postgres::config::ChannelBinding;
 
 use super::passfile;
 use crate::store::sql_options;

@@ -5,5 +5,4 @@ mod backups;
 mod hosted;
 mod logins;
 mod neighbours;
-mod pipelining;
 mod removal;
