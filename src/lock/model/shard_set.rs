@@ -70,19 +70,18 @@ impl ShardSet {
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum StoredSet {
-    /// Each from its first shard to just past its last.
-    Ranges(Vec<(u32, u32)>),
+    Ranges(Vec<Range<u32>>),
     /// In base64. Shard 0 is the lowest bit of the first byte.
     Bitmap(String),
 }
 
 impl From<ShardSet> for StoredSet {
     fn from(set: ShardSet) -> Self {
-        const BYTES_FOR_A_RANGE: usize = 12;
+        const BYTES_FOR_A_RANGE: usize = 26;
         const BITS_IN_A_BASE64_BYTE: usize = 6;
         let end = set.0.last().map_or(0, |range| range.end as usize);
         if set.0.len() <= 1 || set.0.len() * BYTES_FOR_A_RANGE <= end / BITS_IN_A_BASE64_BYTE {
-            return Self::Ranges(set.0.iter().map(|range| (range.start, range.end)).collect());
+            return Self::Ranges(set.0);
         }
         let mut bitmap = vec![0_u8; end.div_ceil(8)];
         set.iter().for_each(|index| bitmap[index as usize / 8] |= 1 << (index % 8));
@@ -96,7 +95,7 @@ impl TryFrom<StoredSet> for ShardSet {
     fn try_from(stored: StoredSet) -> Result<Self, Self::Error> {
         let mut set = Self::default();
         match stored {
-            StoredSet::Ranges(ranges) => ranges.into_iter().for_each(|(start, end)| set.insert(start..end)),
+            StoredSet::Ranges(ranges) => ranges.into_iter().for_each(|range| set.insert(range)),
             StoredSet::Bitmap(text) => {
                 let bitmap = BASE64_STANDARD.decode(text).map_err(|_| "a bitmap is not base64")?;
                 let bits = bitmap.into_iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
@@ -145,6 +144,6 @@ mod tests {
     fn every_other_shard_of_the_largest_job_fits_in_17_kb() {
         let set = ShardSet((0..MAX_SHARDS).step_by(2).map(|index| index..index + 1).collect());
         assert!(serde_json::to_string(&set).unwrap().len() < 17_000);
-        assert!(serde_json::from_str::<ShardSet>("[[0,4000000000]]").is_err());
+        assert!(serde_json::from_str::<ShardSet>(r#"[{"start":0,"end":4000000000}]"#).is_err());
     }
 }
