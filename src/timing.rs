@@ -116,7 +116,7 @@ impl LeaseTiming {
             last_resort_at: ttl / 100 * 95,
             ttl,
             retry_pause: (ttl / 60).min(LONGEST_RENEWAL_PAUSE),
-            pause_to_release: (ttl / 2).min(DEFAULT_TTL),
+            pause_to_release: ttl / 3,
             hedge_after: ttl / 20,
             queue_for_login: ttl / 6,
             hedge_session_after: ttl / 30,
@@ -158,11 +158,6 @@ impl OutageLimits {
 /// slowest tries come a good many times.
 pub fn longest_pause_within(limit: Duration) -> Duration {
     limit / 16
-}
-
-/// The same between tries that others have beaten. It is longer, as more tries only add to the crowd.
-pub fn longest_pause_in_a_crowd(limit: Duration) -> Duration {
-    (limit / 6).min(LONGEST_RENEWAL_INTERVAL)
 }
 
 /// When a job must be gone unless its lease is renewed.

@@ -47,19 +47,15 @@ impl Backoff {
         Self { next: Duration::ZERO, longest: longest_pause_within(limit).clamp(FIRST_PAUSE, LONGEST_PAUSE) }
     }
 
-    /// For [`Self::pause_after_conflict`].
-    pub fn up_to(longest: Duration) -> Self {
-        Self { next: Duration::ZERO, longest: longest.max(FIRST_PAUSE) }
-    }
-
     /// Pauses of up to `longest` that do not grow.
     pub fn steady(longest: Duration) -> Self {
         Self { next: longest, longest: longest.max(FIRST_PAUSE) }
     }
 
     /// Of the tries that overlap only one commits, and a crowd makes each try slow. So the pauses
-    /// grow from the time that the try `took`, until the crowd has spread out.
-    pub async fn pause_after_conflict(&mut self, took: Duration) {
+    /// grow from the time that the try `took`, up to `longest`, until the crowd has spread out.
+    pub async fn pause_after_conflict(&mut self, took: Duration, longest: Duration) {
+        self.longest = longest.max(FIRST_PAUSE);
         self.pause().await;
         self.next = self.next.max(took * 2).min(self.longest);
     }

@@ -50,12 +50,14 @@ fn await_listeners(redis: &Redis, count: usize) {
 /// They all arrive while one run holds the key, and then drain.
 pub fn waiters() {
     compare("waiters", 100, |redis, site, count| {
+        let began = Instant::now();
         site.shell("mkfifo gate").ok();
         let holder = site.spawn(&mut command(site, "cronlock run --key k -- /bin/cat gate"));
         await_listeners(redis, 1);
         let start = |_| site.spawn(&mut command(site, "cronlock run --key k --wait -- /bin/true"));
         let waiters: Vec<_> = (0..count).map(start).collect();
         await_listeners(redis, count + 1);
+        println!("{count} have arrived after {:.2?} and {:.1} MiB", began.elapsed(), traffic(redis));
         site.write("gate", "");
         [holder].into_iter().chain(waiters).for_each(|call| drop(call.wait().ok()));
     });

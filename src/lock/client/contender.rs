@@ -16,9 +16,11 @@ use crate::lock::rules::admission::{Candidate, Skip, Verdict};
 use crate::lock::rules::{Edit, Miss, Refusal, Txn, routing, sweep};
 use crate::store::retry::{Backoff, contended, retry_until};
 use crate::store::{Commit, Fault, Lease, LeaseChange, LeaseId, Notifier, Result, Version};
-use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME, longest_pause_in_a_crowd};
+use crate::timing::{Deadline, LeaseTiming, SETTLING_TIME};
 
 const WITHDRAWAL_TIME: Duration = Duration::from_secs(2);
+/// The longest pause after a conflict leaves time for this many others to commit.
+const LARGEST_CROWD: u32 = 1000;
 const LOOK_WHILE_SETTLING_EVERY: Duration = Duration::from_millis(125);
 
 pub enum End {
@@ -61,6 +63,8 @@ pub struct Contender<'a> {
     progress: Option<(Option<usize>, Moment)>,
     /// The key's token when our head start began.
     head_start_after: Option<u64>,
+    /// As of our last read.
+    time_to_commit: Duration,
     has_swept: bool,
     orders: Option<ReadOrders>,
 }
@@ -82,6 +86,7 @@ impl<'a> Contender<'a> {
             watch: None,
             progress: None,
             head_start_after: None,
+            time_to_commit: Duration::ZERO,
             has_swept: false,
             orders: None,
         }
@@ -101,9 +106,7 @@ impl<'a> Contender<'a> {
     }
 
     async fn run(&mut self) -> std::result::Result<End, Failure> {
-        // No pause is longer than the time between two renewals.
-        let longest_pause = longest_pause_in_a_crowd(self.candidate.request.ttl);
-        let mut conflicts = Backoff::up_to(longest_pause);
+        let mut conflicts = Backoff::within(self.link.timing.give_up_after);
         loop {
             let (limit, mut began) = (self.outage_limit(), self.now());
             let step = async || {
@@ -118,10 +121,14 @@ impl<'a> Contender<'a> {
             match step {
                 Step::End(end) => return Ok(end),
                 Step::Fail(failure) => return Err(failure),
-                Step::Again => conflicts.pause_after_conflict(self.now().since(began)).await,
+                Step::Again => {
+                    let renew_at = LeaseTiming::of(self.candidate.request.ttl).renew_at;
+                    let longest = (self.time_to_commit * LARGEST_CROWD).min(renew_at);
+                    conflicts.pause_after_conflict(self.now().since(began), longest).await;
+                }
                 Step::Sleep(span) => sleep(span).await,
                 Step::Rest(span) => {
-                    conflicts = Backoff::up_to(longest_pause);
+                    conflicts = Backoff::within(self.link.timing.give_up_after);
                     match &self.watch {
                         Some(watch) => drop(timeout(span, watch.notifier.notified()).await),
                         None => sleep(span).await,
@@ -137,7 +144,7 @@ impl<'a> Contender<'a> {
         }
         self.renew_place_in_queue().await?;
         let mut txn = self.lock.read(self.link).await?;
-        self.candidate.request = self.lock.request();
+        (self.candidate.request, self.time_to_commit) = (self.lock.request(), txn.time_to_commit());
         if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
             return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LOOK_WHILE_SETTLING_EVERY)));
         }

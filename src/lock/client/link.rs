@@ -9,7 +9,7 @@ use crate::lock::model::Key;
 use crate::lock::rules::{Edit, Txn};
 use crate::store::retry::{Backoff, contended, retry_until};
 use crate::store::{Commit, Lease, Result, Snapshot, Store};
-use crate::timing::{LONGEST_OUTAGE, LeaseTiming, Timing, longest_pause_in_a_crowd};
+use crate::timing::{LONGEST_OUTAGE, LeaseTiming, Timing};
 
 const TIME_TO_CLOSE: Duration = Duration::from_millis(200);
 
@@ -58,14 +58,8 @@ impl Link {
         entries: &[String],
         mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
     ) -> Result<T> {
-        let mut conflicts = Backoff::up_to(longest_pause_in_a_crowd(limit));
         retry_until(limit, async || {
-            let began = (self.clock)();
-            let result = self.try_update(guess.take(), entries, &mut rule).await?;
-            if result.is_none() {
-                conflicts.pause_after_conflict((self.clock)().since(began)).await;
-            }
-            result.ok_or_else(contended)
+            self.try_update(guess.take(), entries, &mut rule).await?.ok_or_else(contended)
         })
         .await
     }
@@ -74,15 +68,19 @@ impl Link {
     /// `limit` is for each try, so conflicts do not use it up. Its `lease` is renewed meanwhile.
     pub(super) async fn update_in_a_crowd<T>(
         &mut self,
-        (limit, lease): (Duration, Lease),
+        (mut limit, lease): (Duration, Lease),
         mut guess: Option<Txn>,
         entries: &[String],
         mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
     ) -> Result<T> {
         let (timing, start) = (LeaseTiming::of(lease.ttl), (self.clock)());
-        let (mut conflicts, mut renewed) = (Backoff::up_to(timing.pause_to_release), start);
+        let (mut backoff, mut renewed) = (Backoff::within(limit), start);
         while (self.clock)().since(start) < LONGEST_OUTAGE {
-            let began = (self.clock)();
+            let (began, mut time_for_all) = ((self.clock)(), Duration::ZERO);
+            let mut rule = |txn: &mut Txn| {
+                time_for_all = txn.time_to_commit() * txn.state.holders.len().try_into().unwrap_or(0);
+                rule(txn)
+            };
             let attempt = async || {
                 if began.since(renewed) >= timing.renew_at {
                     self.store.renew(self.key.as_str(), lease).await?;
@@ -93,7 +91,10 @@ impl Link {
             if let Some(value) = retry_until(limit, attempt).await? {
                 return Ok(value);
             }
-            conflicts.pause_after_conflict((self.clock)().since(began)).await;
+            // The store is there, so a try that is slow from now on is slow because of the crowd.
+            limit = limit.max(lease.ttl);
+            Backoff::steady(time_for_all.min(timing.pause_to_release)).pause().await;
+            backoff.pause().await;
         }
         Err(contended())
     }

@@ -90,9 +90,15 @@ impl Txn {
         self.state.in_line = if shown == 0 { 0 } else { self.state.in_line.max(shown) };
     }
 
-    /// Whether the state, as read, has no room for another holder or waiter.
+    /// Whether the state has no room for another holder or waiter.
     pub fn is_full(&self) -> bool {
         self.state_bytes > FULL_STATE_BYTES
+    }
+
+    /// About how long it takes to read this key and commit to it, on a store that is near.
+    pub fn time_to_commit(&self) -> Duration {
+        const BYTES_IN_A_MICROSECOND: usize = 50;
+        Duration::from_millis(2) + Duration::from_micros((self.state_bytes / BYTES_IN_A_MICROSECOND) as u64)
     }
 
     /// Rises with each commit.
@@ -242,6 +248,7 @@ impl Txn {
             transient: mem::take(&mut self.transient),
             ..Change::default()
         };
+        self.state_bytes = change.state.len();
         self.leases.extend(change.started().map(|lease| lease.id));
         for (name, edit) in mem::take(&mut self.edits) {
             self.entries.remove(&name);
