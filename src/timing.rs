@@ -94,8 +94,8 @@ pub struct LeaseTiming {
 
     /// The longest pause between two tries at a renewal.
     pub retry_pause: Duration,
-    /// The longest pause between two tries at a release that other holders have beaten.
-    pub pause_to_release: Duration,
+    /// On a crowded key, the longest pause after a conflict, and the longest wait for a turn after that.
+    pub pause_in_a_crowd: Duration,
     /// Takes the place of [`Timing::hedge_after`] for a holder, where it is shorter.
     pub hedge_after: Duration,
     /// Takes the place of [`Timing::queue_for_login`] once there may be a lease, where it is shorter.
@@ -116,7 +116,7 @@ impl LeaseTiming {
             last_resort_at: ttl / 100 * 95,
             ttl,
             retry_pause: (ttl / 60).min(LONGEST_RENEWAL_PAUSE),
-            pause_to_release: ttl / 3,
+            pause_in_a_crowd: ttl / 4,
             hedge_after: ttl / 20,
             queue_for_login: ttl / 6,
             hedge_session_after: ttl / 30,
@@ -279,7 +279,7 @@ mod tests {
     #[test]
     fn a_lease_outlasts_the_pauses_of_its_release() {
         for lease in leases() {
-            assert!(lease.renew_at * 2 + lease.pause_to_release < lease.ttl, "{lease:?}");
+            assert!(lease.renew_at * 2 + lease.pause_in_a_crowd * 2 < lease.ttl, "{lease:?}");
         }
     }
 

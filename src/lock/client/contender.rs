@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::link::Link;
 use super::lock::{Failure, Lock};
 use super::orders::ReadOrders;
+use super::turn::Turn;
 use crate::clock::Moment;
 use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
@@ -65,6 +66,7 @@ pub struct Contender<'a> {
     head_start_after: Option<u64>,
     /// As of our last read.
     time_to_commit: Duration,
+    is_crowded: bool,
     has_swept: bool,
     orders: Option<ReadOrders>,
 }
@@ -87,6 +89,7 @@ impl<'a> Contender<'a> {
             progress: None,
             head_start_after: None,
             time_to_commit: Duration::ZERO,
+            is_crowded: false,
             has_swept: false,
             orders: None,
         }
@@ -107,13 +110,16 @@ impl<'a> Contender<'a> {
 
     async fn run(&mut self) -> std::result::Result<End, Failure> {
         let mut conflicts = Backoff::within(self.link.timing.give_up_after);
+        let mut turn = None;
         loop {
             let (limit, mut began) = (self.outage_limit(), self.now());
             let step = async || {
                 began = self.now();
                 self.step().await
             };
-            let step = match retry_until(limit, step).await {
+            let result = retry_until(limit, step).await;
+            drop(turn.take());
+            let step = match result {
                 // It began to wait in that very step.
                 Err(Fault::Unreachable(_)) if self.outage_limit() > limit => continue,
                 result => result.map_err(Failure::Store)?,
@@ -122,9 +128,13 @@ impl<'a> Contender<'a> {
                 Step::End(end) => return Ok(end),
                 Step::Fail(failure) => return Err(failure),
                 Step::Again => {
-                    let renew_at = LeaseTiming::of(self.candidate.request.ttl).renew_at;
+                    let LeaseTiming { renew_at, pause_in_a_crowd, .. } =
+                        LeaseTiming::of(self.candidate.request.ttl);
                     let longest = (self.time_to_commit * LARGEST_CROWD).min(renew_at);
                     conflicts.pause_after_conflict(self.now().since(began), longest).await;
+                    if self.is_crowded {
+                        turn = Turn::take(&self.link.key, pause_in_a_crowd).await;
+                    }
                 }
                 Step::Sleep(span) => sleep(span).await,
                 Step::Rest(span) => {
@@ -144,7 +154,8 @@ impl<'a> Contender<'a> {
         }
         self.renew_place_in_queue().await?;
         let mut txn = self.lock.read(self.link).await?;
-        (self.candidate.request, self.time_to_commit) = (self.lock.request(), txn.time_to_commit());
+        self.candidate.request = self.lock.request();
+        (self.time_to_commit, self.is_crowded) = (txn.time_to_commit(), txn.is_crowded());
         if let Some(uptime) = txn.uptime.filter(|uptime| *uptime < SETTLING_TIME) {
             return Ok(Step::Sleep((SETTLING_TIME - uptime).min(LOOK_WHILE_SETTLING_EVERY)));
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::turn::Turn;
 use crate::clock::Moment;
 use crate::lock::model::Key;
 use crate::lock::rules::{Edit, Txn};
@@ -74,11 +75,13 @@ impl Link {
         mut rule: impl FnMut(&mut Txn) -> Result<Edit<T>>,
     ) -> Result<T> {
         let (timing, start) = (LeaseTiming::of(lease.ttl), (self.clock)());
-        let (mut backoff, mut renewed) = (Backoff::within(limit), start);
+        let (mut backoff, mut renewed, mut is_crowded) = (Backoff::within(limit), start, false);
         while (self.clock)().since(start) < LONGEST_OUTAGE {
+            let turn = if is_crowded { Turn::take(&self.key, timing.pause_in_a_crowd).await } else { None };
             let (began, mut time_for_all) = ((self.clock)(), Duration::ZERO);
             let mut rule = |txn: &mut Txn| {
                 time_for_all = txn.time_to_commit() * txn.state.holders.len().try_into().unwrap_or(0);
+                is_crowded = txn.is_crowded();
                 rule(txn)
             };
             let attempt = async || {
@@ -91,9 +94,10 @@ impl Link {
             if let Some(value) = retry_until(limit, attempt).await? {
                 return Ok(value);
             }
+            drop(turn);
             // The store is there, so a try that is slow from now on is slow because of the crowd.
             limit = limit.max(lease.ttl);
-            Backoff::steady(time_for_all.min(timing.pause_to_release)).pause().await;
+            Backoff::steady(time_for_all.min(timing.pause_in_a_crowd)).pause().await;
             backoff.pause().await;
         }
         Err(contended())

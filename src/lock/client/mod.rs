@@ -9,6 +9,7 @@ mod lock;
 mod orders;
 mod output;
 mod polling;
+mod turn;
 
 pub use self::acquire::{Acquired, Preview};
 pub use self::after::After;

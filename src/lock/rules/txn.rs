@@ -95,6 +95,11 @@ impl Txn {
         self.state_bytes > FULL_STATE_BYTES
     }
 
+    /// Whether the state is as large as with a hundred holders.
+    pub fn is_crowded(&self) -> bool {
+        self.state_bytes > 64_000
+    }
+
     /// About how long it takes to read this key and commit to it, on a store that is near.
     pub fn time_to_commit(&self) -> Duration {
         const BYTES_IN_A_MICROSECOND: usize = 50;
