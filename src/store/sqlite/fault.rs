@@ -6,6 +6,7 @@ use crate::store::Fault;
 
 pub const RESTORE: &str = "if cronlock's tables were altered, restore them, or drop them while no job runs";
 pub const MOVE_IT: &str = "while no job runs, move the file and its -wal and -shm files aside";
+const CHECK_DISK: &str = "check the disk's free space and health";
 
 impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {
@@ -18,7 +19,9 @@ impl From<rusqlite::Error> for Fault {
             Some(CannotOpen | ReadOnly | PermissionDenied) => {
                 "this user must be able to write the file and its folder"
             }
-            Some(DiskFull | SystemIoFailure) => "check the disk's free space and health",
+            // SQLite also says this if a file is removed or put back just as it is opened.
+            Some(SystemIoFailure) => return Self::unreachable(format!("{error}; {CHECK_DISK}")),
+            Some(DiskFull) => CHECK_DISK,
             _ => RESTORE,
         };
         // A failed statement would be quoted in full.
