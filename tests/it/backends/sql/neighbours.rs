@@ -134,7 +134,8 @@ fn open_with_timeout(url: &str, timeout: Duration) -> Box<dyn Store> {
 /// Silences the relay, and has logins hang in all the newcomers' seats for as long as the result lives.
 fn take_every_seat(server: &Postgres, relay: &Relay) -> impl Sized + use<> {
     // A silent relay lets each connection through to the server, and then nothing more.
-    let established = format!(":{:04X} 01", server.port);
+    // The space at the end tells the state 01 from the start of the address 127.0.0.1.
+    let established = format!(":{:04X} 01 ", server.port);
     let connected = || fs::read_to_string("/proc/net/tcp").unwrap().matches(&established).count();
     wait_until("every store to hang up", || connected() == 0);
     relay.set(Condition::Silent);
