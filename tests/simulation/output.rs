@@ -140,13 +140,21 @@ fn many_loud_holders_do_not_starve_each_others_releases() {
         let store = Distant::new();
         let holder = async |place: u32| {
             sleep(Duration::from_millis(200) * place).await;
-            store.run(between(20.0..60.0), loud).await
+            (store.run(between(20.0..60.0), loud).await, now())
         };
-        let slowest = join_all((0..40).map(holder)).await.into_iter().max().unwrap();
+        let (releases, ends): (Vec<_>, Vec<_>) = join_all((0..40).map(holder)).await.into_iter().unzip();
+        let slowest = releases.into_iter().max().unwrap();
         assert!(slowest < Duration::from_secs(1), "{slowest:?}");
         let writes = store.writes.take();
         assert!(writes.len() > 30 && store.reads.get() < 400, "{} of {}", writes.len(), store.reads.get());
-        assert!(writes.windows(2).all(|pair| pair[1].0.since(pair[0].0) >= Duration::from_millis(490)));
+        for &[(earlier, _), (later, _)] in writes.array_windows() {
+            // A holder that leaves takes the time of its last write along.
+            let one_has_left = ends.iter().any(|end| (earlier..later).contains(end));
+            assert!(
+                one_has_left || later.since(earlier) >= Duration::from_millis(490),
+                "{earlier:?}, {later:?}"
+            );
+        }
     });
 }
 
