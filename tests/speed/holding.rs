@@ -98,7 +98,9 @@ pub fn hand_over() {
     let in_etcd = || etcd.etcdctl("get --prefix --keys-only queue").split_whitespace().count() - 1;
     let in_kernel = || fs::read_to_string("/proc/locks").unwrap().matches("-> FLOCK").count();
     let (mut ours, mut theirs, mut flock) = (Vec::new(), Vec::new(), Vec::new());
+    let (etcd_site, mut on_etcd) = (Site::on(&endpoint), Vec::new());
     for _ in 0..5 {
+        on_etcd.extend(drain(&etcd_site, cronlock, 10, || etcd_site.state().waiters(), || ()));
         ours.extend(drain(&site, cronlock, 10, || site.state().waiters(), || ()));
         theirs.extend(drain(&site, &etcdctl, 10, in_etcd, || ()));
         flock.extend(drain(&site, "/usr/bin/flock file", 10, in_kernel, || ()));
@@ -109,6 +111,8 @@ pub fn hand_over() {
         ours / theirs,
         median(flock)
     );
+    let on_etcd = median(on_etcd);
+    println!("cronlock on etcd {on_etcd:.2} ms, ratio {:.2}", on_etcd / theirs);
 
     for count in [20, 200] {
         let mut released = Instant::now();
