@@ -1,5 +1,5 @@
 #!/bin/sh
-# The benchmark: tests/speed.sh [run|network|memory|queue|crowd|sql-queue|sql-stop|sql-rush|sql-crowd|shards|keys|crontab|capture]...
+# The benchmark: tests/speed.sh [SECTION]... The sections are listed in tests/speed/bench.rs.
 # It measures a plain release build, or the binary that CRONLOCK names: CRONLOCK=$(.ci/build x86_64).
 # Set DISLOCK to the path of that program (from PyPI) to have it measured too.
 set -eu
