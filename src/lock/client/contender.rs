@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::link::Link;
 use super::lock::{Failure, Lock};
 use super::orders::ReadOrders;
-use super::turn::Turn;
+use super::turn::HostTurn;
 use crate::clock::Moment;
 use crate::lock::model::{ClaimId, Outcome, Request, Run, Wait, page_entry};
 use crate::lock::rules::admission::{Candidate, Skip, Verdict};
@@ -133,7 +133,7 @@ impl<'a> Contender<'a> {
                     let longest = (self.time_to_commit * LARGEST_CROWD).min(renew_at);
                     conflicts.pause_after_conflict(self.now().since(began), longest).await;
                     if self.is_crowded {
-                        turn = Turn::take(&self.link.key, pause_in_a_crowd).await;
+                        turn = HostTurn::take(&self.link.key, pause_in_a_crowd).await;
                     }
                 }
                 Step::Sleep(span) => sleep(span).await,

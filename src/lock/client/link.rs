@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::turn::Turn;
+use super::turn::HostTurn;
 use crate::clock::Moment;
 use crate::lock::model::Key;
 use crate::lock::rules::{Edit, Txn};
@@ -77,7 +77,8 @@ impl Link {
         let (timing, start) = (LeaseTiming::of(lease.ttl), (self.clock)());
         let (mut backoff, mut renewed, mut is_crowded) = (Backoff::within(limit), start, false);
         while (self.clock)().since(start) < LONGEST_OUTAGE {
-            let turn = if is_crowded { Turn::take(&self.key, timing.pause_in_a_crowd).await } else { None };
+            let turn =
+                if is_crowded { HostTurn::take(&self.key, timing.pause_in_a_crowd).await } else { None };
             let (began, mut time_for_all) = ((self.clock)(), Duration::ZERO);
             let mut rule = |txn: &mut Txn| {
                 time_for_all = txn.time_to_commit() * txn.state.holders.len().try_into().unwrap_or(0);

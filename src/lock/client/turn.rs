@@ -15,9 +15,9 @@ use crate::digest::digest;
 use crate::files::private_folder;
 use crate::lock::model::Key;
 
-pub struct Turn(File);
+pub struct HostTurn(File);
 
-impl Turn {
+impl HostTurn {
     /// `None` after `longest`, as the process whose turn it is may be frozen.
     pub async fn take(key: &Key, longest: Duration) -> Option<Self> {
         // Keys share sixteen files, so that none has to be removed.
@@ -31,7 +31,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for HostTurn {
     /// Closing would not do, as a guard that was forked meanwhile may have the file open too.
     fn drop(&mut self) {
         let _ = self.0.unlock();
@@ -45,9 +45,9 @@ mod tests {
     #[tokio::test]
     async fn one_has_the_turn_at_a_time_and_one_that_was_given_up_is_not_kept() {
         let (key, long) = ("k".parse().unwrap(), Duration::from_mins(1));
-        let first = Turn::take(&key, long).await.unwrap();
-        assert!(Turn::take(&key, Duration::from_millis(50)).await.is_none());
+        let first = HostTurn::take(&key, long).await.unwrap();
+        assert!(HostTurn::take(&key, Duration::from_millis(50)).await.is_none());
         drop(first);
-        assert!(Turn::take(&key, long).await.is_some());
+        assert!(HostTurn::take(&key, long).await.is_some());
     }
 }
