@@ -1,5 +1,6 @@
 //! install.sh, and what a static binary must do without its host's libc. `.ci/test-packages` tests the packages.
 
+use crate::support::WITH_CLOCK;
 use crate::support::cli::{BINARY, Site};
 use crate::support::root::isolated;
 
@@ -118,6 +119,6 @@ fn an_account_that_only_nss_knows_finds_its_crontab_line() {
         faketime -f +$((110 - $(date +%s) % 60)) cron -f &
         until [ -e home/log ]; do sleep 0.1; done
         cat home/log; as_remote HOME=$PWD/home cronlock status k --json --backend sqlite://$PWD/home/own.db"#;
-    let said = with_a_directory(&site, script);
+    let said = with_a_directory(&site, &script.replace("faketime", WITH_CLOCK));
     assert!(said.starts_with("it ran\n") && said.contains("0-59 * * * *"), "{said}");
 }

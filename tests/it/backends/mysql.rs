@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::any_sql::{self, acquiring, findings, first_read, lease};
 use super::{assert_rejected, assert_unreachable};
 use crate::servers::mysql::{Mysql, PASSWORD};
+use crate::support::WITH_CLOCK;
 use crate::support::pki::{Authority, Issued};
 use crate::support::process::output_of;
 use crate::support::relay::{Mishap, Relay};
@@ -88,7 +89,7 @@ fn a_proxy_that_asks_for_found_rows_makes_no_second_winner() {
 fn works_while_utc_reads_a_time_that_the_servers_zone_skips() {
     let mut server = Mysql::new();
     let gap: Timestamp = "2024-03-31T02:30:00Z".parse().unwrap();
-    let library = output_of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
+    let library = output_of(Command::new(WITH_CLOCK).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
     server.environment = vec![
         ("TZ", "CET-1CEST,M3.5.0,M10.5.0/3".into()),
         ("LD_PRELOAD", library.trim().into()),

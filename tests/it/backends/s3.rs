@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{assert_rejected, state};
 use crate::servers::LOOPBACK;
 use crate::servers::s3::{self, ACCESS_KEY, BUCKET, Minio, SECRET, curl};
+use crate::support::WITH_CLOCK;
 use crate::support::cli::{Output, Site};
 use crate::support::http::HttpMock;
 use crate::support::process::output_of;
@@ -100,7 +101,7 @@ fn each_mistake_is_named_with_its_remedy() {
         );
     }
     let site = Site::at(std::slice::from_ref(&url));
-    site.shell(&format!("faketime -f +20m cronlock {RUN}")).says(69, "set the clock");
+    site.shell(&format!("{WITH_CLOCK} -f +20m cronlock {RUN}")).says(69, "set the clock");
 
     let site = site.through(without_keys(&url));
     assert_eq!(

@@ -1,5 +1,6 @@
 //! One firing of Debian's cron, with each line both as it was and wrapped.
 
+use crate::support::WITH_CLOCK;
 use crate::support::cli::Site;
 use crate::support::root::isolated;
 
@@ -49,7 +50,7 @@ fn wrapped_lines_give_the_job_the_same_arguments_input_and_output() {
     let script = format!(
         "chmod +x probe shell/sh; umask 022
         cat old.cron > /etc/cron.d/old; cronlock crontab wrap --all --system new.cron > /etc/cron.d/new
-        faketime -f +$((116 - $(date +%s) % 60)) cron -f & for _ in $(seq 1200); do
+        {WITH_CLOCK} -f +$((116 - $(date +%s) % 60)) cron -f & for _ in $(seq 1200); do
             [ $(ls */w*/ended 2>/dev/null | wc -l) = {} ] && exit; sleep 0.1
         done; exit 1",
         2 * COMMANDS.len()

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Server, assert_has, column, objects};
 use crate::servers::Backend;
+use crate::support::WITH_CLOCK;
 use crate::support::cli::Site;
 
 fn report(site: &Site, node: &str, key: &str, program: &str, times: (&str, &str)) {
@@ -31,7 +32,7 @@ fn report_firing(
 
 /// The text of each problem, as it is that much later.
 fn problems(site: &Site, later: &str) -> Vec<String> {
-    let output = site.shell(&format!("faketime -f {later} cronlock status --check --json"));
+    let output = site.shell(&format!("{WITH_CLOCK} -f {later} cronlock status --check --json"));
     let problems: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
     output.exits(i32::from(!problems.is_empty()));
     problems.iter().map(|problem| problem["text"].as_str().unwrap().into()).collect()
@@ -93,10 +94,10 @@ fn a_host_is_missed_only_for_a_firing_that_another_came_for() {
     report(&site, "b", "k", "true", ("0 * * * *", "UTC"));
     let found = problems(&site, "+3h");
     assert!(matches!(&found[..], [only] if only.starts_with("k is overdue")), "{found:?}");
-    site.shell(&format!("faketime -f +3h {run}")).ok();
+    site.shell(&format!("{WITH_CLOCK} -f +3h {run}")).ok();
     let found = problems(&site, "+3h");
     assert!(matches!(&found[..], [only] if only.starts_with("b has not come")), "{found:?}");
-    site.shell("faketime -f +3h cronlock drain b").exits(0);
+    site.shell(&format!("{WITH_CLOCK} -f +3h cronlock drain b")).exits(0);
     assert_eq!(problems(&site, "+3h"), [""; 0]);
 }
 

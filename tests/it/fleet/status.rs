@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{assert_has, column, damage, objects, status};
+use crate::support::WITH_CLOCK;
 use crate::support::cli::Site;
 use crate::support::wait_until;
 
@@ -81,7 +82,7 @@ fn one_job_is_explained_and_a_mistyped_key_gets_the_nearest() {
 fn a_firing_that_waits_in_the_queue_is_not_overdue() {
     let site = Site::local();
     let flags = "--schedule '0 * * * *' --tz UTC";
-    let at = |time: &str, line: &str| format!("exec faketime '2031-03-04 {time} UTC' cronlock {line}");
+    let at = |time: &str, line: &str| format!("exec {WITH_CLOCK} '2031-03-04 {time} UTC' cronlock {line}");
     let start = |time, job| {
         site.spawn(site.program("sh").args(["-c", &at(time, &format!("run --key k {flags} {job}"))]))
     };

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::webhook::{Webhook, events};
 use super::{assert_has, column};
+use crate::support::WITH_CLOCK;
 use crate::support::cli::Site;
 use crate::support::cron::{Booted, CronHost, prepare};
 use crate::support::store::scan;
@@ -65,7 +66,7 @@ impl Hosts<'_> {
 
     /// cronlock, by the hosts' clock.
     fn call(&self, line: &str, code: i32) -> String {
-        self.site.shell(&format!("faketime -f $(cat a.clock) cronlock {line}")).exits(code).stdout
+        self.site.shell(&format!("{WITH_CLOCK} -f $(cat a.clock) cronlock {line}")).exits(code).stdout
     }
 }
 

@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::servers::Backend;
+use crate::support::WITH_CLOCK;
 use crate::support::cli::{BINARY, Running, Site, is_alive};
 use crate::support::{wait_for, wait_until};
 
@@ -92,7 +93,7 @@ pub fn hosts_clocks_do_not_judge_expiry(backend: &Backend) {
 fn skewed_hosts_skip(site: &Site) {
     let holder = site.start_worker("a", "");
     for offset in ["+10m", "-10m"] {
-        site.shell(&format!("faketime -f {offset} cronlock run --key k -- true")).says(75, "held by a");
+        site.shell(&format!("{WITH_CLOCK} -f {offset} cronlock run --key k -- true")).says(75, "held by a");
     }
     site.end_worker("a");
     holder.wait().ok();
@@ -104,8 +105,8 @@ fn a_stepped_clock_does_not_expire_a_lease_in_sqlite() {
     let site = Site::local();
     skewed_hosts_skip(&site);
     for offset in ["+10m", "-10m"] {
-        site.shell(&format!("faketime -f {offset} cronlock run --key k --ttl 6 -- sleep 6.5")).ok();
-        site.shell(&format!("faketime -f {offset} cronlock run --key k --timeout 100ms -- sleep 100"))
+        site.shell(&format!("{WITH_CLOCK} -f {offset} cronlock run --key k --ttl 6 -- sleep 6.5")).ok();
+        site.shell(&format!("{WITH_CLOCK} -f {offset} cronlock run --key k --timeout 100ms -- sleep 100"))
             .exits(124);
     }
 }

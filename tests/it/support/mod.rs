@@ -15,6 +15,9 @@ use std::time::{Duration, Instant};
 /// Far longer than anything should take, even on a loaded machine.
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
+/// Takes the place of faketime(1).
+pub const WITH_CLOCK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faketime.sh");
+
 /// Polls until `probe` gives something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
